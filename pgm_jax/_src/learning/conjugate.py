@@ -1,8 +1,10 @@
 """The conjugate posterior of the parameters, and the marginal likelihood."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +23,7 @@ from pgm_jax._src.learning.rules import Rules, Treatment, rules_for
 from pgm_jax._src.learning.statistics import Statistics, statistics_of
 from pgm_jax._src.model.base import Model
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
-from pgm_jax._src.numerics.arrays import concrete
+from pgm_jax._src.numerics.arrays import concrete, is_traced
 from pgm_jax._src.numerics.families.proportions import Dirichlet
 from pgm_jax._src.numerics.leaves import log_leaf
 from pgm_jax._src.wording import listed
@@ -70,17 +72,43 @@ def conjugate_posterior(
 
 def log_marginal_likelihood(
     model: Model, data: Any, prior: Any, *, weights: Any = None
-) -> Float[Array, ""]:
+) -> Float[Array, ""] | np.float64:
     """log P(data), with all the parameters integrated out under conjugate priors.
 
     The arguments are those of `conjugate_posterior`, and every distribution needs a prior. `BDeu`
     gives the BDeu score and `Pseudocount(1.0)` the K2 score. It is differentiable in the prior.
+
+    Scores grow with the data and only their differences matter, so the result is a NumPy float64
+    in either precision. Only under `jit`, `vmap` or `grad` does it follow JAX's precision.
 
     >>> coin = pgm.BayesianNetwork([pgm.Table(pgm.Discrete("side", 2))])
     >>> score = pgm.log_marginal_likelihood(coin, {"side": [1, 1, 1]}, pgm.Pseudocount(1.0))
     >>> round(float(jnp.exp(score)), 4)
     0.25
     """
+    # A new array is traced within `jit`, even where no argument is.
+    if is_traced([jnp.zeros(()), model, weights, _values(data), _values(prior)]):
+        return _log_marginal_likelihood(model, data, prior, weights)
+    with jax.enable_x64(True):
+        model, data = _in_float64(model), _in_float64(data)
+        return np.float64(_log_marginal_likelihood(model, data, _in_float64(prior), weights))
+
+
+def _values(argument: Any) -> Any:
+    """A mapping's keys may be variables, which a pytree cannot sort."""
+    return list(argument.values()) if isinstance(argument, Mapping) else argument
+
+
+def _in_float64(argument: Any) -> Any:
+    """With the arrays of modules widened. Plain data is widened when it is encoded."""
+    if isinstance(argument, Mapping):
+        return {key: _in_float64(value) for key, value in argument.items()}
+    if not isinstance(argument, eqx.Module):
+        return argument
+    return jax.tree.map(lambda x: x.astype(float) if eqx.is_inexact_array(x) else x, argument)
+
+
+def _log_marginal_likelihood(model: Model, data: Any, prior: Any, weights: Any) -> Array:
     parts, ok = _prepared(model, data, prior, weights, "log_marginal_likelihood")
     total = jnp.zeros(())
     for network, statistics, rules in parts:

@@ -35,7 +35,8 @@ from pgm_jax._src.recipes.features import class_conditionals, smoothing_priors
 from pgm_jax._src.recipes.mixture import mixture
 from pgm_jax._src.recipes.naive_bayes import labelled_statistics
 
-_COUNTS = ("bernoulli", "multinomial", "poisson")
+_AMOUNTS = ("multinomial", "poisson")
+_COUNTS = ("bernoulli", *_AMOUNTS)
 
 
 @jax.jit
@@ -52,7 +53,27 @@ class _ClassModel(Estimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The posterior of each class in each row. It is NaN if all are impossible."""
+        if self.family in _AMOUNTS:
+            return np.exp(self._log_posterior_of_amounts(X))
         return self._by_block(lambda block: self._posterior(block)[1], X)
+
+    def _log_posterior_of_amounts(self, X: Any) -> np.ndarray:
+        X = self._test_data(X)
+        with self._precision():
+            return amounts.log_posterior(self.model_, X)
+
+    def _most_probable(self, X: Any) -> np.ndarray:
+        """The index of the most probable class in each row."""
+        probs = self.predict_proba(X)
+        if (impossible := np.isnan(probs).any(-1)).any():
+            option = (
+                "smoothing" if self.family in (*_COUNTS, "categorical") else "variance_smoothing"
+            )
+            raise ValueError(
+                f"Row {impossible.argmax()} is impossible under every class, since each class "
+                f"gives probability 0 to one of its values. Fit with a larger {option}."
+            )
+        return probs.argmax(-1)
 
     def _posterior(self, X: np.ndarray) -> tuple[Any, Any]:
         """The log-density of each row, and the probabilities of the classes."""
@@ -81,7 +102,7 @@ class _ClassModel(Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.family in _COUNTS
-        tags.input_tags.positive_only = self.family in ("multinomial", "poisson")
+        tags.input_tags.positive_only = self.family in _AMOUNTS
         tags.input_tags.allow_nan = self.family != "multinomial"
         tags.input_tags.categorical = self.family in ("categorical", "multinomial", "poisson")
         return tags
@@ -92,8 +113,8 @@ class NaiveBayes(ClassifierMixin, _ClassModel):
 
     Args:
         family: `"normal"`, `"multinomial"` (counts, or weights such as tf-idf), `"poisson"` (whole
-            counts), `"bernoulli"` (whether a value is positive) or `"categorical"` (a value not
-            seen in training is missing). A sparse matrix is never made dense all at once.
+            counts in training), `"bernoulli"` (whether a value is positive) or `"categorical"` (a
+            value not seen in training is missing). A sparse matrix is never made dense all at once.
         smoothing: Added to each count of a categorical, Bernoulli or multinomial feature.
         variance_smoothing: The share of a feature's overall variance added to that in each class.
 
@@ -137,21 +158,15 @@ class NaiveBayes(ClassifierMixin, _ClassModel):
             )
         return fit(model, total, prior=prior).model
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The posterior of each class in each row. It is NaN if all are impossible."""
-        if self.family != "multinomial":
-            return super().predict_proba(X)
-        X = self._test_data(X)
-        with self._precision():
-            return amounts.posterior(self.model_, X)
-
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable class of each row."""
-        best = self.predict_proba(X).argmax(-1)
+        """The most probable class of each row. A row that is impossible under all is refused."""
+        best = self._most_probable(X)
         return self.classes_[best]
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`."""
+        if self.family in _AMOUNTS:
+            return self._log_posterior_of_amounts(X)
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
@@ -221,6 +236,11 @@ class Mixture(DensityMixin, _ClassModel):
                 key=jax.random.key(check_random_state(self.random_state).randint(2**31 - 1)),
                 progress=False,
             )
+        if not result.ok:
+            raise ValueError(
+                "EM diverged, as when a component collapses onto a single point. Raise "
+                "variance_smoothing, or lower n_components."
+            )
         self.model_ = jax.device_get(result.model)
         self.converged_, self.n_iter_ = bool(result.converged), len(result.history)
         if not self.converged_:
@@ -229,8 +249,8 @@ class Mixture(DensityMixin, _ClassModel):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable component of each row."""
-        return self.predict_proba(X).argmax(-1)
+        """The most probable component of each row. One that is impossible under all is refused."""
+        return self._most_probable(X)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         """`fit`, and then `predict` on the same rows."""
