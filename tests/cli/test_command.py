@@ -187,6 +187,7 @@ def test_predict(run, monkeypatch):
     assert (last["lung"], float(last["P(lung=yes)"])) == ("no", 0)
     *found, impossible = rows(run("predict asia d.csv"))
     assert (found[0]["asia"], "lung" in found[0]) == ("no", False)
+    assert impossible.pop("id") == "2"
     assert set(impossible.values()) == {"", "-inf"}
 
 

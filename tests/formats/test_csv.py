@@ -121,7 +121,6 @@ def test_a_vector_has_a_column_for_each_coordinate(read):
         ('smoke,note\nyes,"open\nno,b\n', "line 2: A quote is opened and never closed"),
         ("smoke,note\nyes,caf\xe9\n".encode("cp1252"), "line 2: The text is not UTF-8.*encoding="),
         (b"PK\x03\x04\x14\xff", "a workbook.*Save it as CSV"),
-        (CLEAN.encode("utf-16"), "encoding='utf-16'"),
         (CLEAN.encode("utf-16-le"), "encoding='utf-16'"),
     ],
 )

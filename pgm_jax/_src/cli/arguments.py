@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 import pgm_jax as pgm
+from pgm_jax._src.formats.csv_rows import TextColumn
+from pgm_jax._src.formats.files import evidence_chunks
 from pgm_jax._src.wording import listed
 
 _CHUNK_VALUES = 2**20
@@ -25,7 +27,8 @@ def model_from(options: argparse.Namespace) -> Any:
     if not os.path.exists(name):
         examples = listed(pgm.examples.__all__)
         raise ValueError(f"There is no file {name!r}. The built-in examples are {examples}.")
-    return pgm.load(name, format=options.format, encoding=options.encoding)
+    encoding = options.model_encoding or options.encoding
+    return pgm.load(name, format=options.format, encoding=encoding)
 
 
 def evidence_from(options: argparse.Namespace, model: Any) -> dict[str, Any]:
@@ -68,18 +71,28 @@ def is_plated(model: Any) -> bool:
     return any(variable.plates for variable in model.variables)
 
 
-def whole_data(options: argparse.Namespace, model: Any) -> pgm.Evidence:
-    """All of the data file."""
-    reading = {name: getattr(options, name) for name in ("encoding", "decimal", "sequence")}
-    return pgm.load_data(options.data, model, **reading)
+def data_encoding(options: argparse.Namespace) -> str | None:
+    """The encoding of DATA, or of the evidence file."""
+    return options.data_encoding or options.encoding
 
 
-def data_chunks(options: argparse.Namespace, model: Any) -> Iterator[pgm.Evidence]:
+def whole_data(
+    options: argparse.Namespace, model: Any, columns: list[TextColumn] | None = None
+) -> pgm.Evidence:
+    """All of the data file. A list given as `columns` is filled with its text."""
+    reading = data_encoding(options), options.decimal, options.sequence
+    (evidence,) = evidence_chunks(options.data, model, None, *reading, columns)
+    return evidence
+
+
+def data_chunks(
+    options: argparse.Namespace, model: Any, columns: list[TextColumn] | None = None
+) -> Iterator[pgm.Evidence]:
     """The rows of the data file, a chunk at a time if they are independent."""
     if isinstance(model, pgm.DynamicNetwork) or is_plated(model) or options.sequence:
-        return iter([whole_data(options, model)])
-    reading = {"encoding": options.encoding, "decimal": options.decimal}
-    return pgm.load_data(options.data, model, chunk_size=chunk_rows(model), **reading)
+        return iter([whole_data(options, model, columns)])
+    reading = data_encoding(options), options.decimal, None
+    return evidence_chunks(options.data, model, chunk_rows(model), *reading, columns)
 
 
 def _assignment(text: str, names: set[str]) -> Sequence[str] | None:

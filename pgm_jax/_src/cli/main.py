@@ -69,12 +69,13 @@ def _parser() -> argparse.ArgumentParser:
     command("info", "describe a model and what exact inference costs", "json", "memory")
 
     summary = "print marginals, or the mode"
-    add = command("query", summary, "evidence", "query", "json", "solver").add_argument
+    add = command("query", summary, "evidence", "query", "json", "solver", "encodings").add_argument
     add("--mode", action="store_true", help="the most probable assignment; with -q, of those alone")
     add("--evidence-file", metavar="FILE", help="a UAI .evid file, or a CSV file of one row")
     add("--uai", choices=["PR", "MAR", "MAP", "MPE", "MMAP"], help="print a UAI result file")
 
-    add = command("fit", "learn the parameters from a CSV file", "data", "solver").add_argument
+    summary = "learn the parameters from a CSV file"
+    add = command("fit", summary, "data", "solver", "encodings").add_argument
     add("-o", "--output", required=True, metavar="OUT", help="the file for the fitted model")
     add(
         "--method",
@@ -91,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--length", type=_positive, help="the steps of each sequence, for a dynamic network")
 
     summary = "write posteriors for each row of a CSV file"
-    command("predict", summary, "data", "query", "csv", "solver")
+    command("predict", summary, "data", "query", "csv", "solver", "encodings")
 
     add = command("convert", "write a model in another format").add_argument
     add("output", metavar="OUT", help="the new file, whose extension gives its format")
@@ -129,7 +130,12 @@ def _add_shared(parser: argparse.ArgumentParser, groups: Sequence[str]) -> None:
     if "memory" in groups or "solver" in groups:
         add("--memory", type=_gibibytes, metavar="GIB", help="for exact inference (default: 4)")
     add("--format", help="the format of MODEL, if its extension does not say")
-    add("--encoding", help="the encoding of the text files, if it is not UTF-8")
+    add("--encoding", help="of text files that are not UTF-8 and have no byte-order mark")
+    if "encodings" in groups:
+        add("--model-encoding", metavar="ENCODING", help="as --encoding, for MODEL alone")
+        add("--data-encoding", metavar="ENCODING", help="as --encoding, for the data alone")
+    else:
+        parser.set_defaults(model_encoding=None)
     add("--float32", action="store_true", help="compute in single precision, not double")
 
 

@@ -29,6 +29,7 @@ def report(kind: str, message: str) -> None:
     flags = {kind: f"--solver {name}" for name, (kind, *_) in SOLVERS.items()}
     flags |= {kind: f"--method {name}" for kind, name in _METHODS.items()}
     line = _SOLVER.sub(lambda match: flags.get(match[1], match[0]), line)
+    line = line.replace("own encoding.", "own encoding: --model-encoding and --data-encoding.")
     line = printable(line.replace("\n", " "))
     print(f"pgm-jax: {kind}: {line}", file=sys.stderr)
 
@@ -45,7 +46,8 @@ def print_json(content: Any) -> None:
 
 def as_text(label: str) -> str:
     """A label that a spreadsheet would run as a formula gets the apostrophe that stops it."""
-    return "'" + label if _FORMULA.match(label) else label
+    # Python before 3.13 leaves a lone carriage return unquoted, which would split the row.
+    return ("'" + label if _FORMULA.match(label) else label).replace("\r", "\n")
 
 
 def write_model(model: Any, path: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 import pgm_jax as pgm
 from pgm_jax._src.cli.arguments import data_chunks, model_from, query_from
-from pgm_jax._src.cli.output import report, write_csv
+from pgm_jax._src.cli.output import as_text, report, write_csv
 from pgm_jax._src.cli.solvers import key_from, solver_from
 from pgm_jax._src.cli.summaries import (
     Named,
@@ -18,6 +18,8 @@ from pgm_jax._src.cli.summaries import (
     state_column,
     values,
 )
+from pgm_jax._src.data.headers import folded
+from pgm_jax._src.formats.csv_rows import TextColumn
 
 _Block = dict[str, list[Any]]
 
@@ -29,7 +31,8 @@ def run(options: argparse.Namespace) -> None:
 
 def _blocks(options: argparse.Namespace, model: Any) -> Iterator[_Block]:
     asked, solver, impossible, doubtful = query_from(options, model), solver_from(options), 0, 0
-    for number, chunk in enumerate(data_chunks(options, model)):
+    columns: list[TextColumn] = []
+    for number, chunk in enumerate(data_chunks(options, model, columns)):
         given = set(chunk)
         variables = asked or [v for v in model.variables if v.name not in given] or model.variables
         query = None if tuple(variables) == model.variables else variables
@@ -47,11 +50,30 @@ def _blocks(options: argparse.Namespace, model: Any) -> Iterator[_Block]:
             block |= {"(sequence)": np.nonzero(rows)[0].tolist()} if chunk.batch_shape else {}
         for name, variable, found in marginals(model, posterior, variables):
             block |= _columns((name, variable, found[rows]))
-        yield block | {"(log partition)": number_column(scores[rows])}
+        block["(log partition)"] = number_column(scores[rows])
+        yield _with_unused_columns(block, columns, asked)
     if impossible:
         report("warning", f"Rows that the model rules out have no prediction: {impossible:,}.")
     if doubtful:
         report("warning", f"Rows in which the solver has not converged or mixed: {doubtful:,}.")
+
+
+def _with_unused_columns(
+    block: _Block, columns: Sequence[TextColumn], asked: Sequence[pgm.Discrete | pgm.Real]
+) -> _Block:
+    """The predictions, after the columns of the file that were not evidence, such as its ids."""
+    withheld, copied = {variable.name for variable in asked}, {}
+    count = len(block["(log partition)"])
+    for title, variable, cells in columns:
+        # The rows of a file that lists the elements of a plate make one row of predictions.
+        if (variable is None or variable in withheld) and len(cells) == count:
+            if folded(title) == "(sequence)" and "(sequence)" in block:
+                block = block | {"(sequence)": list(map(as_text, cells))}
+                continue
+            while title in block or title in copied:
+                title = f"{title} (given)"
+            copied[title] = list(map(as_text, cells))
+    return copied | block
 
 
 def _columns(marginal: Named) -> _Block:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import pgm_jax as pgm
-from pgm_jax._src.cli.arguments import evidence_from, model_from, query_from
+from pgm_jax._src.cli.arguments import data_encoding, evidence_from, model_from, query_from
 from pgm_jax._src.cli.output import print_json, print_table
 from pgm_jax._src.cli.solvers import check_possible, finite, key_from, solver_from, trust
 from pgm_jax._src.cli.summaries import marginals, values
@@ -57,7 +57,7 @@ def run(options: argparse.Namespace) -> None:
 def _file_evidence(options: argparse.Namespace, model: Any) -> dict[str, Any]:
     if options.evidence_file is None:
         return {}
-    evidence = pgm.load_data(options.evidence_file, model, encoding=options.encoding)
+    evidence = pgm.load_data(options.evidence_file, model, encoding=data_encoding(options))
     if (rows := math.prod(evidence.batch_shape)) != 1:
         raise ValueError(f"{options.evidence_file} has {rows:,} rows. For several, use predict.")
     return _labels(model, evidence, [model.variable(name) for name in evidence])

@@ -6,7 +6,8 @@ import numpy as np
 
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.headers import folded
-from pgm_jax._src.formats.csv_rows import CsvFile, Row, open_csv
+from pgm_jax._src.formats.csv_records import Row
+from pgm_jax._src.formats.csv_rows import CsvFile, TextColumn, open_csv
 from pgm_jax._src.formats.csv_table import array_chunks
 from pgm_jax._src.formats.source import Path
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
@@ -22,9 +23,10 @@ def read_chunks(
     encoding: str | None,
     decimal: str | None,
     sequence: str | None,
+    columns: list[TextColumn] | None = None,
 ) -> Iterator[Evidence]:
     """One sequence, whole or `size` steps at a time, or else a padded batch of them."""
-    with open_csv(path, model._schema, encoding) as file:
+    with open_csv(path, model._schema, encoding, columns) as file:
         titles, wanted = list(map(folded, file.header.cells)), folded(sequence or _USUAL)
         if sequence is None and wanted not in titles:
             file = file._replace(rows=_unbroken(file))

@@ -11,10 +11,13 @@ from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.frames import Arrays
 from pgm_jax._src.data.headers import match_columns
 from pgm_jax._src.data.schema import Schema
+from pgm_jax._src.data.states import MISSING, NUMERAL
 from pgm_jax._src.data.variables import Discrete
 from pgm_jax._src.formats.csv_cells import Numbers, real_value, state_position
-from pgm_jax._src.formats.csv_rows import CsvFile, Row, open_csv
-from pgm_jax._src.formats.source import Path, Source
+from pgm_jax._src.formats.csv_records import Row, stray_quote
+from pgm_jax._src.formats.csv_rows import CsvFile, TextColumn, open_csv
+from pgm_jax._src.formats.csv_totals import TotalsCheck
+from pgm_jax._src.formats.source import Path
 from pgm_jax._src.wording import counted
 
 _BLOCK_CELLS, _BLOCK_ROWS = 2**15, 128
@@ -22,10 +25,15 @@ _BLOCK_CELLS, _BLOCK_ROWS = 2**15, 128
 
 
 def read_chunks(
-    path: Path, schema: Schema, size: int | None, encoding: str | None, decimal: str | None
+    path: Path,
+    schema: Schema,
+    size: int | None,
+    encoding: str | None,
+    decimal: str | None,
+    columns: list[TextColumn] | None = None,
 ) -> Iterator[Evidence]:
     """Batches of `size` rows and then what is left, or with no size one batch of them all."""
-    with open_csv(path, schema, encoding) as file:
+    with open_csv(path, schema, encoding, columns, independent=True) as file:
         for arrays in array_chunks(file, schema, size, decimal):
             if schema.plated:
                 yield encode(schema, table_values(schema, arrays), indices=True)
@@ -40,38 +48,113 @@ def array_chunks(
     """The state indices or numbers of each variable that has a column, `size` rows at a time."""
     with file.source.blame(file.header.line):
         plain = table_schema(schema, file.header.cells) if schema.plated else schema
-    table, count = _Table(file.source, plain, file.header, Numbers(decimal, file.delimiter)), 0
+    table, count = _Table(file, plain, Numbers(decimal, file.delimiter)), 0
     while blocks := list(table.blocks(itertools.islice(file.rows, size))):
         count += 1
         yield {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
     if not count:
         raise file.source.error(file.header.line, "The file has a header, but no rows.")
+    table.totals.finish()
 
 
 class _Table:
     """Turns rows into arrays by variable."""
 
-    def __init__(self, source: Source, schema: Schema, header: Row, numbers: Numbers) -> None:
-        self._source, self._schema, self._numbers = source, schema, numbers
-        with source.blame(header.line):
-            self._places = match_columns(schema, header.cells)
-        self._width = 1 + max(place for place, title in enumerate(header.cells) if title.strip())
-        self._most = len(header.cells)
+    def __init__(self, file: CsvFile, schema: Schema, numbers: Numbers) -> None:
+        self._file, self._source, self._schema, self._numbers = file, file.source, schema, numbers
+        self._titles = titles = file.header.cells
+        with file.source.blame(file.header.line):
+            self._places = match_columns(schema, titles)
+        self._owners = {place: name for name, places in self._places.items() for place in places}
+        self._width = 1 + max(place for place, title in enumerate(titles) if title.strip())
+        self._reals = [v.name for v in schema.reals if v.name in self._places]
+        # The numbers that the states stand for, where all are numerals, and then NaN for a gap.
+        self._numerals = {
+            v.name: np.array([*map(float, v.states), np.nan])
+            for v in schema.discrete
+            if v.name in self._places and all(map(NUMERAL.fullmatch, v.states))
+        }
+        self._lengths: dict[int, int] = {}
+        self.totals = TotalsCheck(file.source)
+        self._check_no_rows_inside(file.header)
 
     def blocks(self, rows: Iterator[Row]) -> Iterator[Arrays]:
-        """Only one block is held as text at a time."""
+        """The arrays of one chunk. Only one block is held as text, unless the file asks for it."""
+        kept = [
+            TextColumn(title.strip(), self._owners.get(place), [])
+            for place, title in enumerate(self._titles[: self._width])
+        ]
         while block := list(itertools.islice(rows, max(_BLOCK_ROWS, _BLOCK_CELLS // self._width))):
-            yield self._arrays(block)
+            self._check_shape(block)
+            columns = list(zip(*(row.cells for row in block), strict=False))[: self._width]
+            arrays = self._arrays(block, columns)
+            self._check_totals(block, columns, arrays)
+            if self._file.columns is not None:
+                for column, cells in zip(kept, columns, strict=True):
+                    column.cells.extend(cells)
+                self._file.columns[:] = kept
+            yield arrays
 
-    def _arrays(self, block: list[Row]) -> Arrays:
-        for line, cells, _ in block:
-            if len(cells) < self._width or any(map(str.strip, cells[self._most :])):
-                cause = (
-                    f"The row has {counted(len(cells), 'cell')}, but the header has {self._width}."
-                )
-                raise self._source.error(line, cause)
-        columns = list(zip(*(row.cells for row in block), strict=False))
-        reals = [p for v in self._schema.reals for p in self._places.get(v.name, ())]
+    def _check_shape(self, block: list[Row]) -> None:
+        """Refuse a row whose cells may not stand under their titles."""
+        most = len(self._titles)
+        for row in block:
+            line, cells, text, _ = row
+            if len(cells) < self._width or any(map(str.strip, cells[most:])):
+                raise self._wrong_length(line, len(cells))
+            if cells[self._width - 1].strip() or len(cells) <= most:
+                self._lengths.setdefault(max(len(cells), most), line)
+            if '"' in text:
+                self._check_no_rows_inside(row)
+        # An empty cell beyond the header may have been pushed there by a stray delimiter, as in
+        # `1,80,35,` under `height,age,note`. Labels would show the shift, but numbers do not.
+        if len(self._lengths) > 1 and (self._reals or self._numerals):
+            raise self._wrong_length(self._lengths[max(self._lengths)], max(self._lengths))
+
+    def _wrong_length(self, line: int, length: int) -> Exception:
+        cause = f"The row has {counted(length, 'cell')}, but the header has {self._width}."
+        if length > self._width:
+            cause += f" A cell with {self._file.delimiter!r} in it needs quotes."
+        return self._source.error(line, cause)
+
+    def _check_no_rows_inside(self, row: Row) -> None:
+        """Two stray quotes can be valid CSV. They show by lines that are whole rows themselves."""
+        if not row.is_wrapped:
+            return
+        first, *others = (line.split(self._file.delimiter) for line in row.text.split("\n")[:-1])
+        is_header = row is self._file.header and len(first) >= self._width
+        if (is_header or self._count_values(first) >= 0) and max(
+            map(self._count_values, others)
+        ) > 0:
+            raise stray_quote(self._source, row)
+
+    def _count_values(self, cells: Sequence[str]) -> int:
+        """How many values these cells give if they are read as a row, or -1 if they cannot be."""
+        if len(cells) < self._width:
+            return -1
+        numbers, count = Numbers(self._numbers.decimal, self._file.delimiter), 0
+        try:
+            for place, name in self._owners.items():
+                variable, cell = self._schema[name], cells[place].strip('" ')
+                if isinstance(variable, Discrete):
+                    count += state_position(variable, cell, numbers) != MISSING
+                else:
+                    count += not np.isnan(real_value(name, cell, numbers))
+        except ValueError:
+            return -1
+        return count
+
+    def _check_totals(
+        self, block: list[Row], columns: Sequence[Sequence[str]], arrays: Arrays
+    ) -> None:
+        unused = {place: cells for place, cells in enumerate(columns) if place not in self._owners}
+        if unused and (self._reals or self._numerals):
+            parts = [arrays[name].reshape(len(block), -1) for name in self._reals]
+            parts += [values[arrays[name], None] for name, values in self._numerals.items()]
+            self.totals.add(block, unused, np.concatenate(parts, -1))
+
+    def _arrays(self, block: list[Row], columns: Sequence[Sequence[str]]) -> Arrays:
+        reals = [place for name in self._reals for place in self._places[name]]
         self._numbers.learn(cell for place in reals for cell in dict.fromkeys(columns[place]))
         arrays = {}
         for name, places in self._places.items():

@@ -12,6 +12,7 @@ from jax.core import Tracer
 from pgm_jax._src.atomic import is_gzip, replacing
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.errors import FormatError, IntractableError
+from pgm_jax._src.formats.csv_rows import TextColumn
 from pgm_jax._src.formats.limits import FILE_BYTES
 from pgm_jax._src.formats.source import Path, read_source, starts_as_xml
 from pgm_jax._src.model.base import Model
@@ -46,7 +47,8 @@ def load(
             is the extension.
         like: For a `.pgm` file, a model whose neural modules and custom families have the
             structure of those that were saved. The file gives their arrays.
-        encoding: Of a text file. The default is UTF-8, or what an XML file declares.
+        encoding: Of a text file with no byte-order mark. The default is UTF-8, or what an XML
+            file declares.
 
     Raises:
         FormatError: With the file, the line and the cause.
@@ -148,7 +150,7 @@ def load_data(
         path: A file, which is read through gzip if its name ends in `.gz`.
         model: The model whose variables the header names.
         chunk_size: Return an iterator over batches of this many rows, in bounded memory.
-        encoding: The default is UTF-8.
+        encoding: Of a file with no byte-order mark. The default is UTF-8.
         decimal: The decimal mark, for a file in which `1,234` could be either number.
         sequence: For a `DynamicNetwork`, whose rows are steps: the column that tells one sequence
             from the next. The default is `(sequence)`, and without it the file is one sequence.
@@ -158,6 +160,23 @@ def load_data(
     >>> pgm.load_data(path, pgm.examples.asia())["xray"].tolist()
     [1, -1]
     """
+    chunks = evidence_chunks(path, model, chunk_size, encoding, decimal, sequence)
+    if chunk_size is not None:
+        return chunks
+    (evidence,) = chunks
+    return evidence
+
+
+def evidence_chunks(
+    path: Path,
+    model: Model,
+    chunk_size: int | None,
+    encoding: str | None,
+    decimal: str | None,
+    sequence: str | None,
+    columns: list[TextColumn] | None = None,
+) -> Iterator[Evidence]:
+    """What `load_data` reads. A list given as `columns` is filled with the text of each chunk."""
     if not isinstance(model, Model):
         raise TypeError(f"load_data takes a path and then a model, not a {type(model).__name__}.")
     if chunk_size is not None and chunk_size < 1:
@@ -170,17 +189,12 @@ def load_data(
         )
     _check_encoding(encoding)
     if _extension(path) == "evid":
-        chunks = iter([_module("uai_evidence").read(read_source(path, encoding), model._schema)])
-    elif isinstance(model, DynamicNetwork):
+        return iter([_module("uai_evidence").read(read_source(path, encoding), model._schema)])
+    if isinstance(model, DynamicNetwork):
         read = _module("csv_sequences").read_chunks
-        chunks = read(path, model, chunk_size, encoding, decimal, sequence)
-    else:
-        read = _module("csv_table").read_chunks
-        chunks = read(path, model._schema, chunk_size, encoding, decimal)
-    if chunk_size is not None:
-        return chunks
-    (evidence,) = chunks
-    return evidence
+        return read(path, model, chunk_size, encoding, decimal, sequence, columns)
+    read = _module("csv_table").read_chunks
+    return read(path, model._schema, chunk_size, encoding, decimal, columns)
 
 
 def _unrolled(model: Any) -> Model:

@@ -12,7 +12,7 @@ STATES = 2**22
 """Of all the variables, where a file gives their number and does not list them."""
 
 LINE_CHARACTERS = 2**24
-"""Of one line of a CSV file, which can have any number of them."""
+"""Of one line or one cell of a CSV file, which can have any number of them."""
 
 AXES = 60
 """Of one table."""

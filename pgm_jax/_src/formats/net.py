@@ -17,7 +17,11 @@ from pgm_jax._src.formats.writing import check_names, cpds_of, table_of
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 
 _STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'
-_NAME = r"[\w.\-]++"
+_WRITTEN_NAME = r"[\w.\-]++"
+_ARGUMENTS = r"\([^()|{}]*+\)"
+_NAME = rf'[^\s()|{{}}",;=]++(?:{_ARGUMENTS})*+'
+"""Tools that ground relational models name a node after a call, as in `Late(train1)`."""
+_NAMES = rf"(?:[^()|{{}}]++|{_ARGUMENTS})*+"
 _COMMENT = re.compile(rf'{_STRING}|"[\s\S]*+|%[^\n]*+')
 
 _NET = statement(r"net\s*+\{")
@@ -26,7 +30,7 @@ _NODE = statement(rf"(?:(discrete|continuous)\s++)?node\s++({_NAME})\s*+\{{")
 _OTHER_NODE = statement(
     rf"(?:(?:discrete|continuous)\s++)?(decision|utility|function|instance|temporal)\s++({_NAME})"
 )
-_POTENTIAL = statement(r"potential\s*+\(([^()|{}]*+)(?:\|([^()|{}]*+))?\)\s*+\{")
+_POTENTIAL = statement(rf"potential\s*+\(({_NAMES})(?:\|({_NAMES}))?\)\s*+\{{")
 # A semicolon before a number ends nothing: aGrUM leaves labels such as [0.5;1.5[ unquoted.
 _VALUE = rf'(?:[^;"{{}}=]++|{_STRING}|(?<=[=!<>])=|=(?==)|;(?=[-\d]|inf[\[\]]))*+'
 _ATTRIBUTE = statement(rf"([\w.]++)\s*+=({_VALUE});")
@@ -64,9 +68,10 @@ def read(source: Source) -> BayesianNetwork:
 def write(model: object) -> str:
     """A Bayesian network of discrete variables and scalar linear Gaussian ones."""
     cpds, allowance = cpds_of(model), Allowance()
-    check_names([cpd.child for cpd in cpds], _NAME, r"[^\r\n]+", "spaces or punctuation in names")
+    children = [cpd.child for cpd in cpds]
+    check_names(children, _WRITTEN_NAME, r"[^\r\n]+", "spaces or punctuation in names")
     lines = ["net", "{", "}"]
-    for variable in (cpd.child for cpd in cpds):
+    for variable in children:
         if isinstance(variable, Real):
             lines += [f"continuous node {variable.name}", "{", "}"]
         else:
@@ -118,7 +123,7 @@ def _states(attributes: _Attributes) -> list[str]:
 
 def _add_potential(builder: Builder, potential: re.Match[str], attributes: _Attributes) -> None:
     source, at = builder.source, potential.start()
-    children, parents = potential[1].split(), (potential[2] or "").replace(",", " ").split()
+    children, parents = re.findall(_NAME, potential[1]), re.findall(_NAME, potential[2] or "")
     if len(children) != 1:
         raise source.error(at, f"A potential needs one node before '|', but has {len(children)}.")
     child: Variable = builder.variable(at, children[0])
@@ -134,7 +139,9 @@ def _add_potential(builder: Builder, potential: re.Match[str], attributes: _Attr
         counts = np.ones(shape_of(scope))
     else:
         counts = builder.shaped(data.start(), scope, re.sub(r"[(),]", " ", data[2]).split())
-    # Hugin takes any row as counts. One that is not positive is left for `Table` to refuse.
+    # Hugin takes any row as counts, so a configuration that was never seen has only zeros.
+    # Negative and infinite counts are left for `Table` to refuse.
+    counts = np.where(counts.any(-1, keepdims=True), counts, 1)
     with np.errstate(all="ignore"):
         totals = counts.sum(-1, keepdims=True)
         probs = counts / np.where((totals > 0) & (totals < math.inf), totals, 1)

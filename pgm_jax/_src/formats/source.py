@@ -1,8 +1,10 @@
 """The text of a file, and errors that point into it."""
 
+import codecs
 import contextlib
 import dataclasses
 import gzip
+import io
 import os
 import warnings
 import zlib
@@ -10,14 +12,16 @@ from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
+import webencodings
 
 from pgm_jax._src.atomic import is_gzip
 from pgm_jax._src.errors import FormatError
-from pgm_jax._src.formats.limits import FILE_BYTES
+from pgm_jax._src.formats.limits import FILE_BYTES, LINE_CHARACTERS
 from pgm_jax._src.wording import in_bytes
 
 Path = str | os.PathLike[str]
 _CHUNK_BYTES = 2**22
+_TEXT_BYTES = 2**16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,18 +103,55 @@ def starts_as_xml(path: Path) -> bool:
     if not os.path.isfile(path):
         return False
     with opened(path) as stream:
-        return stream.read(256).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
+        start, _ = webencodings.decode(stream.read(256), webencodings.UTF8)
+    return start.lstrip().startswith("<")
 
 
 def read_source(path: Path, encoding: str | None) -> Source:
     """The text of a model file, with every line ending as `\\n`."""
-    name = os.fspath(path)
+    return decoded_source(os.fspath(path), read_bytes(path), encoding)
+
+
+def decoded_source(name: str, content: bytes, encoding: str | None) -> Source:
+    """The text in these bytes. A byte-order mark outranks `encoding`, which defaults to UTF-8."""
     try:
-        text = read_bytes(path).decode(encoding or "utf-8").removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise Source(name).error(line, undecodable(encoding)) from None
+        text, _ = webencodings.decode(content, _codec(encoding), "strict")
+    except UnicodeError as error:
+        raise Source(name).error(1 + _lines_before(error), undecodable(encoding)) from None
     return Source(name, text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def decoded_lines(source: Source, stream: io.BufferedIOBase, encoding: str | None) -> Iterator[str]:
+    """As `decoded_source`, but a line at a time and in bounded memory. Each ends in `\\n`."""
+    decoder = webencodings.IncrementalDecoder(_codec(encoding), "strict")
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    number, rest, final = 1, "", False
+    while not final:
+        content = stream.read1(_TEXT_BYTES + len(rest))
+        final = not content
+        try:
+            text = rest + newlines.decode(decoder.decode(content, final), final)
+        except UnicodeError as error:
+            raise source.error(number + _lines_before(error), undecodable(encoding)) from None
+        *lines, rest = text.split("\n")
+        if len(lines[0] if lines else rest) >= LINE_CHARACTERS:
+            cause = f"The line is over the limit of {LINE_CHARACTERS:,} characters."
+            raise source.error(number, cause)
+        number += len(lines)
+        yield from [line + "\n" for line in lines]
+    if rest:
+        yield rest + "\n"
+
+
+def _codec(encoding: str | None) -> webencodings.Encoding:
+    """An encoding by Python's name for it, since the web has fewer and means others by some."""
+    codec = codecs.lookup(encoding or "utf-8")
+    return webencodings.Encoding(codec.name, codec)
+
+
+def _lines_before(error: UnicodeError) -> int:
+    is_placed = isinstance(error, UnicodeDecodeError)
+    return error.object.count(b"\n", 0, error.start) if is_placed else 0
 
 
 def undecodable(encoding: str | None) -> str:

@@ -8,13 +8,16 @@ from xml.parsers import expat
 
 from pgm_jax._src.errors import FormatError
 from pgm_jax._src.formats.limits import NESTING
-from pgm_jax._src.formats.source import Path, Source, read_bytes, read_source, undecodable
+from pgm_jax._src.formats.source import Path, Source, decoded_source, read_bytes, undecodable
 
 XML_TEXT = r"(?!\s)[^\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]*(?<!\s)"
 """What an element or an attribute gives back as it was written."""
 
-# What XML forbids, but tools wrote: JavaBayes's declaration in capitals, and aGrUM's <!- remark ->.
-_ILL_FORMED = r'<\?XML VERSION="1\.0"\?>|<!- [^<>\n]*+(?<=-)>'
+_DECLARED_ENCODING = re.compile(rb"""\s*+<\?xml[^<>]*?encoding\s*+=\s*+["']([\w.-]++)""", re.I)
+
+# What XML forbids, but tools and people write: a declaration that is indented, in capitals or
+# after a comment, and aGrUM's <!- remark ->. Once the text is decoded no declaration is needed.
+_ILL_FORMED = re.compile(r"<\?(?i:xml)\s[^<>]*+(?<=\?)>|<!- [^<>\n]*+(?<=-)>")
 
 
 @dataclasses.dataclass(slots=True)
@@ -50,12 +53,15 @@ class Element:
 
 
 def parse(path: Path, encoding: str | None) -> Element:
-    """The root of a file. With no `encoding`, XML declares its own."""
-    source, parser = Source(os.fspath(path)), expat.ParserCreate()
-    if encoding is None:
-        content = re.sub(_ILL_FORMED.encode(), b"", read_bytes(path))
-    else:
-        content = re.sub(_ILL_FORMED, "", read_source(path, encoding).text)
+    """The root of a file. With no byte-order mark and no `encoding`, XML declares its own."""
+    source, parser, raw = Source(os.fspath(path)), expat.ParserCreate(), read_bytes(path)
+    if encoding is None and (declared := _DECLARED_ENCODING.match(raw)):
+        encoding = declared[1].decode()
+    try:
+        text = decoded_source(source.name, raw, encoding).text
+    except LookupError:
+        raise source.error(1, undecodable("in an encoding that XML readers know")) from None
+    content = _ILL_FORMED.sub(lambda match: "\n" * match[0].count("\n"), text)
     open_elements = [Element(source, 1, "", {})]
 
     def start(tag: str, attributes: dict[str, str]) -> None:
@@ -79,13 +85,7 @@ def parse(path: Path, encoding: str | None) -> Element:
         parser.Parse(content, True)
     except expat.ExpatError as error:
         cause = f"The file is not well-formed XML: {expat.ErrorString(error.code)}."
-        if isinstance(content, bytes) and not content[parser.ErrorByteIndex :][:2].isascii():
-            cause = undecodable("in the encoding that it declares")
         raise source.error(error.lineno, cause) from None
-    except FormatError:
-        raise
-    except (LookupError, ValueError):
-        raise source.error(1, undecodable("in an encoding that XML readers know")) from None
     return open_elements[0].children[0]
 
 

@@ -1,0 +1,108 @@
+"""Which record of a CSV file is its header, and which delimiter the file has."""
+
+import contextlib
+import csv
+import itertools
+from collections.abc import Iterator, Sequence
+
+from pgm_jax._src.data.headers import column_names, folded
+from pgm_jax._src.data.schema import Schema
+from pgm_jax._src.data.states import NUMERAL
+from pgm_jax._src.formats.csv_records import Row, checked_records, parse_records
+from pgm_jax._src.formats.source import Source, excerpt, undecodable
+from pgm_jax._src.wording import listed
+
+_DELIMITERS = ",;\t|"
+_HEADER_RECORDS = 50
+
+
+def find_header(source: Source, lines: Iterator[str], schema: Schema) -> tuple[str, Iterator[Row]]:
+    """The delimiter, and the records from the header on.
+
+    The top of the file is parsed with each delimiter. The header is the first record that names
+    variables and has their values beneath it, or else the first that names the most.
+    """
+    lines, *copies = itertools.tee(lines, 1 + len(_DELIMITERS))
+    tops = {mark: _top(copy, mark) for mark, copy in zip(_DELIMITERS, copies, strict=True)}
+    header, delimiter = _best_header(tops, schema) or (None, "")
+    if header is None:
+        raise _no_header(source, tops[","], schema)
+    records = checked_records(source, lines, delimiter)
+    return delimiter, itertools.dropwhile(lambda row: row.line < header.line, records)
+
+
+def _top(lines: Iterator[str], delimiter: str) -> dict[int, Row]:
+    """The first records that are not empty, by the line on which each starts."""
+    top = {}
+    # Under the wrong delimiter a quote may stay open for ever. Under the right one, that is
+    # reported when the file is read.
+    with contextlib.suppress(csv.Error):
+        for row in itertools.islice(parse_records(lines, delimiter), _HEADER_RECORDS):
+            if _filled(row):
+                top[row.line] = row
+    return top
+
+
+def _best_header(tops: dict[str, dict[int, Row]], schema: Schema) -> tuple[Row, str] | None:
+    names = set(map(folded, column_names(schema)))
+    states = {folded(v.name): set(map(folded, v.states)) for v in schema.discrete}
+    best: tuple[Row, str] | None = None
+    most = 0
+    for line in sorted(set().union(*tops.values())):
+        rows = {mark: top[line] for mark, top in tops.items() if line in top}
+        counts = {mark: _count_names(row.cells, names, schema) for mark, row in rows.items()}
+        # With one column, a comma in a row is a decimal mark or part of a label.
+        mark = max(rows, key=lambda m: (counts[m], len(rows[m].cells), m == "\t"))
+        row, count = rows[mark], counts[mark]
+        # A title may be the name of a variable, but it stands alone in its row.
+        under_title = best is not None and _filled(best[0]) == 1 < _filled(row)
+        if count > most or (count == most and under_title):
+            beneath = next((other for other in tops[mark].values() if other.line > line), None)
+            if beneath and _has_values_beneath(row, beneath, names, states):
+                return row, mark
+            if best is None:
+                # A later record may be the true header, but not for cells that could be data.
+                names = {n for n in names.difference(*states.values()) if not NUMERAL.fullmatch(n)}
+            best, most = (row, mark), count
+    return best
+
+
+def _filled(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row.cells)
+
+
+def _count_names(cells: Sequence[str], names: set[str], schema: Schema) -> int:
+    plated = [cell.partition("[")[0] for cell in cells if "[" in cell] if schema.plated else []
+    return len(names & set(map(folded, cells))) + sum(folded(name) in names for name in plated)
+
+
+def _has_values_beneath(
+    row: Row, beneath: Row, names: set[str], states: dict[str, set[str]]
+) -> bool:
+    """Whether each name in `row` stands over one of its variable's states, or over a number."""
+    if len(row.cells) != len(beneath.cells):
+        return False
+    pairs = zip(map(folded, row.cells), map(folded, beneath.cells), strict=True)
+    verdicts = [
+        cell in states[name] if name in states else NUMERAL.fullmatch(cell) is not None
+        for name, cell in pairs
+        if name in names
+    ]
+    return bool(verdicts) and all(verdicts)
+
+
+def _no_header(source: Source, top: dict[int, Row], schema: Schema) -> Exception:
+    if not top:
+        return source.error(1, "The file is empty.")
+    first = next(iter(top.values()))
+    if "\0" in first.text:
+        return source.error(1, undecodable(None))
+    for row in top.values():
+        if row.text.endswith("\n\n"):
+            return source.error(row.line, "A quote is opened and never closed.")
+    return source.error(
+        1,
+        f"No header names a variable in the first {_HEADER_RECORDS} rows, which start with "
+        f"{excerpt(first.text)}. The variables are {listed(schema.by_name)}. Columns are "
+        "separated by commas, semicolons, tabs or |.",
+    )
