@@ -45,6 +45,14 @@ class Pass(NamedTuple):
     effective_sample_size: Float[Array, "time batch"] | None = None
 
 
+class Draw(NamedTuple):
+    """One posterior draw of each sequence. Many draws of one that is not `diverse` are alike."""
+
+    values: Values
+    log_partition: Float[Array, " batch"]
+    diverse: Bool[Array, " batch"] | bool = True
+
+
 class SequenceSolver(Solver):
     """A solver for a `DynamicNetwork`. Hooks run under `jit`, on arrays `(time, batch, ...)`."""
 
@@ -53,6 +61,9 @@ class SequenceSolver(Solver):
         self, model: DynamicNetwork, evidence: Evidence, key: Key, *, filtering: bool
     ) -> None:
         """Refuse, on the host, what this solver cannot do."""
+
+    def _check_result(self, model: DynamicNetwork, log_partition: Array) -> None:
+        """Refuse what only the pass could find out. Under `jit` that stays NaN, with `ok` false."""
 
     @abc.abstractmethod
     def _forward(self, model: DynamicNetwork, steps: Steps, start: Any, key: Key) -> Pass:
@@ -67,8 +78,8 @@ class SequenceSolver(Solver):
     @abc.abstractmethod
     def _draw(
         self, model: DynamicNetwork, steps: Steps, common: PRNGKeyArray, key: PRNGKeyArray
-    ) -> tuple[Values, Array]:
-        """One posterior draw of each sequence, and the log-likelihoods. Draws share `common`."""
+    ) -> Draw:
+        """One posterior draw of each sequence. Draws share `common`."""
 
     def _best(self, model: DynamicNetwork, steps: Steps, over: Query) -> tuple[Values, Array]:
         """The mode and its score."""
@@ -114,7 +125,9 @@ class SequenceSolver(Solver):
         if isinstance(model, DynamicNetwork) and not evidence._indices.shape[-2]:
             return jnp.zeros(evidence.batch_shape)
         self._checked(model, evidence, key)
-        return _log_partition(self, model, evidence, key)
+        found = _log_partition(self, model, evidence, key)
+        self._check_result(model, found)
+        return found
 
     def _infer(
         self, model: Any, evidence: Evidence, query: Query, joint: Joint, key: Key
@@ -123,6 +136,7 @@ class SequenceSolver(Solver):
         for names in joint:
             check_names(model._template, names)
         summary = _infer(self, model, evidence, key)
+        self._check_result(model, summary.log_partition)
         return self._posterior(model, evidence, None, summary, "smoothed", query)
 
     def _filter(self, model: Any, evidence: Evidence, state: Any, key: Key) -> Posterior:
@@ -133,13 +147,16 @@ class SequenceSolver(Solver):
         if state is None and lengths is not None and not lengths.all():
             raise ValueError("A filter needs at least one step of each sequence to start from.")
         summary, end = _filter(self, model, evidence, state, key)
+        self._check_result(model, summary.log_partition)
         predicted = self._posterior(model, evidence, state, summary, "predicted")
         filtered = self._posterior(model, evidence, state, summary, "filtered")
         return dataclasses.replace(filtered, state=end, predicted=predicted)
 
     def _mode(self, model: Any, evidence: Evidence, over: Query, key: Key) -> Mode:
         self._checked(model, evidence, key)
-        return _mode(self, model, evidence, over)
+        found = _mode(self, model, evidence, over)
+        self._check_result(model, found.log_score)
+        return found
 
     def _sample(
         self,
@@ -155,7 +172,9 @@ class SequenceSolver(Solver):
         prior = not evidence._log_likelihood and all(map(model._template.is_input, evidence))
         if not prior:
             self._check(model, evidence, key, filtering=False)
-        return _sample(None if prior else self, model, evidence, key, shape)
+        draws, scores = _sample(None if prior else self, model, evidence, key, shape)
+        self._check_result(model, scores)
+        return draws
 
     def _posterior(
         self,
@@ -299,14 +318,19 @@ def _sample(
     evidence: Evidence,
     key: PRNGKeyArray,
     shape: tuple[int, ...],
-) -> Evidence:
+) -> tuple[Evidence, Array]:
+    """The draws, and the log-likelihood that came with each."""
     steps, (common, key) = steps_of(model._template, evidence), jax.random.split(key)
 
-    def one(key: PRNGKeyArray) -> Evidence:
+    def one(key: PRNGKeyArray) -> tuple[Evidence, Array]:
         if solver is None:
-            return _as_evidence(model, evidence, steps, completed(model, steps, key), steps.valid)
-        values, score = solver._draw(model, steps, common, key)
-        return _as_evidence(model, evidence, steps, values, _possible(steps, score)[1])
+            draw = Draw(completed(model, steps, key), jnp.zeros(steps.valid.shape))
+        else:
+            draw = Draw(*solver._draw(model, steps, common, key))
+        score, ok = _possible(steps, draw.log_partition)
+        drawn = _as_evidence(model, evidence, steps, draw.values, ok)
+        ok &= draw.diverse | (math.prod(shape) == 1)
+        return dataclasses.replace(drawn, _ok=ok.reshape(evidence.batch_shape)), score
 
     draws = jax.vmap(one)(jax.random.split(key, math.prod(shape)))
     return unflattened(draws, shape)

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from pgm_jax._src.data.variables import Discrete
+from pgm_jax._src.data.variables import Discrete, event_of
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.model.family_cpd import block_diagonal
 from pgm_jax._src.numerics.families.normal import Gaussian
@@ -30,3 +31,19 @@ def gaussian(
     weights, bias, root = (part[states] for part in cpd._linear())
     joined = jnp.concatenate([jnp.zeros(0), *reals])
     return jnp.matmul(weights, joined, precision="highest") + bias, root
+
+
+def noise_reads(cpd: CPD, chosen: Sequence[bool]) -> bool:
+    """Whether the covariance is computed from any of the `chosen` parents, read off its trace.
+
+    An operation counts as reading all its arguments, so True does not prove a dependence.
+    """
+    parents = [
+        jnp.zeros(event_of(p), int if isinstance(p, Discrete) else float) for p in cpd.parents
+    ]
+    trace = jax.make_jaxpr(lambda *values: gaussian(cpd, values)[1])(*parents).jaxpr
+    reached = {id(value) for value, counts in zip(trace.invars, chosen, strict=True) if counts}
+    for operation in trace.eqns:
+        if not reached.isdisjoint(map(id, operation.invars)):
+            reached.update(map(id, operation.outvars))
+    return not reached.isdisjoint(map(id, trace.outvars))

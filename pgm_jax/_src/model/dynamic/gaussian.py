@@ -80,6 +80,19 @@ def advance(
     inputs: Values,
 ) -> Float[Array, " observed+state"]:
     """One slice of one sequence."""
+    values = slice_values(model, vectors, rules, state, noise, inputs)
+    return joined((*vectors.observed, *vectors.state), values, ())
+
+
+def slice_values(
+    model: DynamicNetwork,
+    vectors: Vectors,
+    rules: Sequence[Rule],
+    state: Float[Array, " state"],
+    noise: Float[Array, " noise"],
+    inputs: Values,
+) -> Values:
+    """The inputs, the `.prev` variables and the `noisy` ones of one slice, by name."""
     values = inputs | parted([variable.prev for variable in vectors.carried], state)
     units = parted(vectors.noisy, noise)
     for rule in rules:
@@ -88,15 +101,19 @@ def advance(
             mean, root = conditionals.gaussian(model._network[rule.key], parents)
             value = mean + jnp.sum(root * units[rule.child.name].ravel(), -1)
             values[rule.child.name] = value.reshape(rule.child.shape)
-    return joined((*vectors.observed, *vectors.state), values, ())
+    return values
 
 
 class Forms(NamedTuple):
-    """The children whose rules are not Gaussian, are not linear, or have matrices that vary."""
+    """The children whose rules are not Gaussian, are not linear, or have matrices that vary.
+
+    `heteroscedastic` ones compute their noise from a parent that is no input.
+    """
 
     other: tuple[str, ...]
     nonlinear: tuple[str, ...]
     varying: tuple[str, ...]
+    heteroscedastic: tuple[str, ...]
 
 
 def forms_of(model: DynamicNetwork) -> Forms:
@@ -107,7 +124,7 @@ def forms_of(model: DynamicNetwork) -> Forms:
 
 @functools.lru_cache(maxsize=256)
 def _forms(structure: Any, leaves: tuple[Any, ...]) -> Forms:
-    other, nonlinear, varying = {}, {}, {}
+    other, nonlinear, varying, heteroscedastic = {}, {}, {}, {}
 
     def inspect(model: DynamicNetwork) -> None:
         template = model._template
@@ -122,6 +139,9 @@ def _forms(structure: Any, leaves: tuple[Any, ...]) -> Forms:
                 varying[name] = None
             else:
                 nonlinear[name] = None
+                states = [not template.is_input(parent.name) for parent in rule.parents]
+                if conditionals.noise_reads(cpd, states):
+                    heteroscedastic[name] = None
 
     jax.eval_shape(inspect, structure.unflatten(jax.ShapeDtypeStruct(*leaf) for leaf in leaves))
-    return Forms(tuple(other), tuple(nonlinear), tuple(varying))
+    return Forms(tuple(other), tuple(nonlinear), tuple(varying), tuple(heteroscedastic))

@@ -10,14 +10,19 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from pgm_jax._src.data.variables import names_of
 from pgm_jax._src.inference.temporal.gaussian.linear import Data, Pattern
 from pgm_jax._src.inference.temporal.gaussian.roots import applied
 from pgm_jax._src.inference.temporal.gaussian.update import Track, held, updated
 from pgm_jax._src.inference.temporal.recurrences import prepended
-from pgm_jax._src.model.dynamic.gaussian import Vectors, advance, places, size_of
+from pgm_jax._src.model.dynamic import conditionals
+from pgm_jax._src.model.dynamic.gaussian import Vectors, advance, places, size_of, slice_values
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.dynamic.steps import at_time
 from pgm_jax._src.model.dynamic.template import Rule
+
+_NOISE_TOLERANCE = 1e-3
+"""A noise counts as constant if its scale changes by less than this share across the belief."""
 
 
 def filtered(
@@ -28,9 +33,14 @@ def filtered(
     *,
     resumed: bool,
     unscented: bool,
+    heteroscedastic: Sequence[str],
     looking_back: bool,
 ) -> Track:
-    """Filter one sequence, making each slice linear about the belief that enters it."""
+    """Filter one sequence, making each slice linear about the belief that enters it.
+
+    That takes each noise at the mean. The log-likelihood is NaN if the noise of any of the
+    `heteroscedastic` variables turns out to vary across the belief.
+    """
     template, count, size = model._template, size_of(vectors.observed), size_of(vectors.state)
     origin = jnp.zeros(size + size_of(vectors.noisy))
     # The noise of a variable with no child in its slice is added last, so needs no sigma points.
@@ -46,12 +56,26 @@ def filtered(
             state = mean + applied(root, units[:size])
             return advance(model, vectors, rules, state, units[size:], inputs)
 
+        def noise_roots(units: Array) -> list[Array]:
+            state = mean + applied(root, units[:size])
+            values = slice_values(model, vectors, rules, state, units[size:], inputs)
+            return [
+                conditionals.gaussian(
+                    model._network[r.key], [values[p] for p in names_of(r.parents)]
+                )[1]
+                for r in rules
+                if r.child.name in heteroscedastic
+            ]
+
         predicted, rows = outcome(origin), jax.jacfwd(outcome)(origin)
         if unscented:
             predicted, rows = _unscented(outcome, predicted, rows, curved)
         update = updated(
             vectors, held(vectors, rows, root, active), seen, looking_back=looking_back
         )
+        if heteroscedastic:
+            unsound = active & _varies(noise_roots, len(origin), curved)
+            update = update._replace(log_scale=jnp.where(unsound, jnp.nan, update.log_scale))
         innovation = jnp.where(seen, observation - predicted[:count], 0)
         mean = jnp.where(active, predicted[count:] + applied(update.gain, innovation), mean)
         return (mean, update.root), (update, mean, predicted[count:], innovation)
@@ -62,6 +86,19 @@ def filtered(
         return Track(*lax.scan(later, belief, given)[1])
     belief, start = step(template.first, belief, at_time(given, 0))
     return Track(*prepended(start, lax.scan(later, belief, at_time(given, slice(1, None)))[1]))
+
+
+def _varies(noise_roots: Callable[[Array], list[Array]], units: int, curved: np.ndarray) -> Array:
+    """Whether any root differs between the mean and points two deviations away from it."""
+    axes = np.eye(units)[curved]
+    # A product of two coordinates is constant along the axes, so one point lies off them all.
+    directions = np.vstack([axes, np.linspace(0.5, 1, len(curved)) @ axes])
+    points = 2 * np.vstack([np.zeros(units), directions, -directions])
+    found = jnp.array(False)
+    for roots in jax.vmap(noise_roots)(jnp.asarray(points, float)):
+        scales = jnp.abs(roots[0]).max(-1, keepdims=True)
+        found |= ~jnp.all(jnp.abs(roots - roots[0]) <= _NOISE_TOLERANCE * scales)
+    return found
 
 
 def _unscented(

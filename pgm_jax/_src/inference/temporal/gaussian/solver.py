@@ -22,7 +22,7 @@ from pgm_jax._src.inference.temporal.gaussian import linear, nonlinear, smoothin
 from pgm_jax._src.inference.temporal.gaussian.roots import applied, product, square_root
 from pgm_jax._src.inference.temporal.gaussian.update import Track, log_likelihoods
 from pgm_jax._src.inference.temporal.recurrences import in_tiles, total
-from pgm_jax._src.inference.temporal.solver import Pass, SequenceSolver
+from pgm_jax._src.inference.temporal.solver import Draw, Pass, SequenceSolver
 from pgm_jax._src.model.dynamic.gaussian import (
     Vectors,
     forms_of,
@@ -35,6 +35,7 @@ from pgm_jax._src.model.dynamic.gaussian import (
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.dynamic.steps import Steps, Values, missing, without_gaps
 from pgm_jax._src.model.dynamic.template import current
+from pgm_jax._src.numerics.arrays import concrete
 from pgm_jax._src.wording import listed
 
 _LINEARIZATIONS = (None, "extended", "unscented")
@@ -53,7 +54,8 @@ class Kalman(SequenceSolver):
 
     Args:
         linearization: For `Neural` steps: `"extended"` takes each one's Jacobian at the mean, and
-            `"unscented"` a regression on sigma points. Both are approximate.
+            `"unscented"` a regression on sigma points. Both are approximate, and refuse a
+            noise that depends on the hidden state.
         parallel: Use associative scans, whose depth is logarithmic in the length, for accelerators.
 
     >>> walk = pgm.models.linear_dynamical_system([[1.0]], [[1.0]], initial_mean=[100.0])
@@ -88,6 +90,14 @@ class Kalman(SequenceSolver):
                 "answer. Use Kalman(linearization='extended') or 'unscented', or ParticleFilter()."
             )
 
+    def _check_result(self, model: DynamicNetwork, log_partition: Array) -> None:
+        names = forms_of(model).heteroscedastic if self.linearization else ()
+        if names and (known := concrete(log_partition)) is not None and np.isnan(known).any():
+            raise IntractableError(
+                f"The noise of {listed(names)} depends on the hidden state, and the "
+                f"{self.linearization} filter would learn nothing from it. Use ParticleFilter()."
+            )
+
     def _plan(self, model: Any, evidence: Evidence | None, query: Query) -> Plan:
         evidence = self._evidence_to_plan(model, evidence)
         vectors = vectors_of(model._template, evidence.keys(), query or ())
@@ -120,7 +130,11 @@ class Kalman(SequenceSolver):
         varying = bool(forms_of(model).varying)
         options = {"resumed": steps.resumed, "looking_back": looking_back}
         if self.linearization:
-            run = functools.partial(nonlinear.filtered, unscented=self.linearization == "unscented")
+            run = functools.partial(
+                nonlinear.filtered,
+                unscented=self.linearization == "unscented",
+                heteroscedastic=forms_of(model).heteroscedastic,
+            )
         else:
             run = functools.partial(linear.filtered, varying=varying, parallel=self.parallel)
 
@@ -255,14 +269,15 @@ class Kalman(SequenceSolver):
 
     def _draw(
         self, model: DynamicNetwork, steps: Steps, common: PRNGKeyArray, key: PRNGKeyArray
-    ) -> tuple[Values, Array]:
+    ) -> Draw:
         def finish(track: Track, _: Any, key: PRNGKeyArray) -> Array:
             return smoothing.drawn(track, key, parallel=self.parallel)
 
         vectors = vectors_of(model._template, steps.given, names_of(model.variables))
         keys = jax.random.split(key, steps.active.shape[1])
         each, sound, path = self._run(model, steps, vectors, None, finish, keys, looking_back=True)
-        return _in_gaps(steps, vectors.state, path.swapaxes(0, 1)), jnp.where(sound, each, -jnp.inf)
+        values = _in_gaps(steps, vectors.state, path.swapaxes(0, 1))
+        return Draw(values, jnp.where(sound, each, -jnp.inf))
 
     def _best(self, model: DynamicNetwork, steps: Steps, over: Query) -> tuple[Values, Array]:
         own = vectors_of(model._template, names_of(model.variables)).observed
@@ -270,7 +285,7 @@ class Kalman(SequenceSolver):
         mean, _, each = self._joint(Question(model, steps, None, None, "smoothed"), names_of(own))
         values = _in_gaps(steps, own, lax.stop_gradient(mean))
         score, _ = self._density(model, steps.with_values(values))
-        return values, jnp.where(each == -jnp.inf, each, score)
+        return values, jnp.where(jnp.isfinite(each), score, each)
 
 
 def _in_gaps(steps: Steps, variables: Iterable[Any], vector: Array) -> Values:

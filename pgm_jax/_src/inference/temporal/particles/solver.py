@@ -17,14 +17,15 @@ from pgm_jax._src.data.variables import PREVIOUS, names_of
 from pgm_jax._src.inference.solver import Key
 from pgm_jax._src.inference.temporal.belief import Question, check_names
 from pgm_jax._src.inference.temporal.particles import history
-from pgm_jax._src.inference.temporal.solver import Pass, SequenceSolver
+from pgm_jax._src.inference.temporal.solver import Draw, Pass, SequenceSolver
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.dynamic.steps import Steps, Values
 from pgm_jax._src.model.dynamic.template import current
 from pgm_jax._src.numerics.weights import effective_size, weighted_means
 
-_FEWEST_EFFECTIVE = 2.0
+_FEWEST_EFFECTIVE = 20
+"""With fewer, the error of a mean is over a fifth of the posterior's own deviation."""
 
 
 @final
@@ -33,8 +34,8 @@ class ParticleFilter(SequenceSolver):
 
     The exponential of `log_prob` is an unbiased estimate, and its gradient a consistent one.
     A posterior's `effective_sample_size` says at each step how many equal particles it rests on,
-    and `ok` is false if that is ever under 2. `infer` and `sample` follow the ancestry of the last
-    particles, so their early steps degenerate in a long sequence.
+    and `ok` is false if that is ever under 20, or a tenth of fewer than 200 particles. `infer` and
+    `sample` follow the ancestry of the last particles, so a long sequence needs many.
 
     Args:
         particles: Their number. Time is linear in it, and so is memory at each step kept.
@@ -104,9 +105,13 @@ class ParticleFilter(SequenceSolver):
         fresh = functools.partial(history.fresh, model._template, self.particles)
         return start or jax.vmap(fresh, axis_size=steps.active.shape[1])()
 
+    def _enough(self, steps: Steps, sizes: Array) -> Array:
+        """Whether every step of each sequence rests on enough particles."""
+        fewest = max(2, min(_FEWEST_EFFECTIVE, self.particles / 10))
+        return jnp.all(~steps.active | (sizes.T >= fewest), 0)
+
     def _pass(self, steps: Steps, total: Array, found: Any, end: Any, sizes: Array) -> Pass:
-        enough = jnp.all(~steps.active | (sizes.T >= _FEWEST_EFFECTIVE), 0)
-        return Pass(total, found, end, enough, sizes.T)
+        return Pass(total, found, end, self._enough(steps, sizes), sizes.T)
 
     def _score(self, model: DynamicNetwork, steps: Steps, key: Key) -> Array:
         return self._filtered(model, steps, None, key)[0]
@@ -117,23 +122,13 @@ class ParticleFilter(SequenceSolver):
         return self._pass(steps, total, (past, _others(key, len(total))), end, sizes)
 
     def _smooth(self, model: DynamicNetwork, steps: Steps, key: Key) -> Pass:
-        def sizes(past: history.History) -> Array:
-            # Paths through one particle count as one sample of that step.
-            weights = jnp.exp(past.clouds.log_weights[-1])
-            paths = history.lineages(past, jnp.arange(self.particles))
-            merged = jax.vmap(lambda own: jnp.zeros_like(weights).at[own].add(weights))(paths)
-            return jnp.minimum(
-                effective_size(merged), effective_size(jnp.exp(past.clouds.log_weights))
-            )
-
         total, past, _ = self._filtered(model, steps, None, key)
-        return self._pass(
-            steps, total, (past, _others(key, len(total))), None, jax.vmap(sizes)(past)
-        )
+        sizes = jax.vmap(_smoothed_sizes)(past)
+        return self._pass(steps, total, (past, _others(key, len(total))), None, sizes)
 
     def _draw(
         self, model: DynamicNetwork, steps: Steps, common: PRNGKeyArray, key: PRNGKeyArray
-    ) -> tuple[Values, Array]:
+    ) -> Draw:
         def path(steps: Steps, start: Any, past: history.History, key: PRNGKeyArray) -> Values:
             own, key = jax.random.split(key)
             end = jax.random.categorical(own, past.clouds.log_weights[-1])[None]
@@ -143,7 +138,8 @@ class ParticleFilter(SequenceSolver):
         total, past, _ = self._filtered(model, steps, None, common)
         keys = jax.random.split(key, len(total))
         start = self._start(model, steps, None)
-        return jax.vmap(path, out_axes=1)(_by_sequence(steps), start, past, keys), total
+        values = jax.vmap(path, out_axes=1)(_by_sequence(steps), start, past, keys)
+        return Draw(values, total, self._enough(steps, jax.vmap(_smoothed_sizes)(past)))
 
     def _samples(self, question: Question, names: tuple[str, ...]) -> tuple[list[Array], Array]:
         """The values of these variables and their weights, `(time, batch, particles, ...)`."""
@@ -188,6 +184,14 @@ class ParticleFilter(SequenceSolver):
     ) -> Any:
         values, weights = self._samples(question, names)
         return weighted_means(weights, jax.vmap(jax.vmap(jax.vmap(f)))(*values))
+
+
+def _smoothed_sizes(past: history.History) -> Array:
+    """The effective sample size of each step. Paths through one particle count as one sample."""
+    weights = jnp.exp(past.clouds.log_weights[-1])
+    paths = history.lineages(past, jnp.arange(len(weights)))
+    merged = jax.vmap(lambda own: jnp.zeros_like(weights).at[own].add(weights))(paths)
+    return jnp.minimum(effective_size(merged), effective_size(jnp.exp(past.clouds.log_weights)))
 
 
 def _by_sequence(steps: Steps) -> Steps:
