@@ -108,7 +108,7 @@ class ParticleFilter(SequenceSolver):
     def _enough(self, steps: Steps, sizes: Array) -> Array:
         """Whether every step of each sequence rests on enough particles."""
         fewest = max(2, min(_FEWEST_EFFECTIVE, self.particles / 10))
-        return jnp.all(~steps.active | (sizes.T >= fewest), 0)
+        return jnp.all(~steps.active | (fewest <= sizes.T), 0)
 
     def _pass(self, steps: Steps, total: Array, found: Any, end: Any, sizes: Array) -> Pass:
         return Pass(total, found, end, self._enough(steps, sizes), sizes.T)
