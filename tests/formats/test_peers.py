@@ -91,8 +91,8 @@ def test_formats_whose_rows_pyagrum_orders_in_its_own_way(tmp_path, ours, extens
     gum.saveBN(pgm.interop.to_pyagrum(ours), path)
     with pytest.warns(UserWarning, match="aGrUM"):
         back = pgm.load(path)
-    if extension == "xdsl" and gum.__version__.startswith("3.3."):
-        np.testing.assert_allclose(joint(back), JOINT, rtol=1e-5)
+    found = joint(back) if extension == "xdsl" else joint(back, "012")
+    np.testing.assert_allclose(found, JOINT, rtol=1e-5)
 
 
 def test_the_intervals_that_pyagrum_leaves_unquoted(tmp_path):

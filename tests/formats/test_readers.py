@@ -166,7 +166,7 @@ def test_variables_keep_the_order_of_their_declarations(load):
         ("garden.xmlbif", "garden", "<a>" * 200, 7, "limit of 100 deep"),
         ("garden.xmlbif", "UTF-8", "klingon", 1, "encoding="),
         ("garden.net", "node crop", "decision crop", 7, "'crop' is a decision node"),
-        ("garden.net", "( 1 4 )", "( 0 0 )", 8, "'frost' sums to 0"),
+        ("garden.net", "( 1 4 )", "( 1 -1 )", 8, "'frost'"),
         ("garden.net", "( 1 4 )", "( -1 -4 )", 8, "negative"),
         ("garden.net", "data = ( 1 4 )", "model_data = ( Binomial (1, 0.2) )", 8, "expression"),
         ("garden.net", '"Rain";', '"Rain"', 6, "name = value;"),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import pgm_jax as pgm
+from pgm_jax._src.atomic import check_replaceable
 from pgm_jax._src.cli.arguments import data_chunks, model_from, whole_data
 from pgm_jax._src.cli.output import report, write_model
 from pgm_jax._src.cli.solvers import key_from, solver_from
@@ -71,6 +72,7 @@ def _check_output(model: Any, path: str) -> None:
     folder = os.path.dirname(path) or "."
     if not os.path.isdir(folder):
         raise FileNotFoundError(errno.ENOENT, "No such folder", folder)
+    check_replaceable(path)
     with tempfile.TemporaryDirectory() as scratch:
         trial = os.path.join(scratch, os.path.basename(path))
         try:

@@ -75,6 +75,9 @@ def write_csv(options: argparse.Namespace, blocks: Iterable[Mapping[str, Sequenc
 @contextlib.contextmanager
 def _opened(path: str | None) -> Iterator[TextIO]:
     if path is None or path == "-":
+        # The same bytes as in a file, whatever the locale, so that `load_data` reads them back.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
         yield sys.stdout
         return
     with replacing(path) as stream:

@@ -1,7 +1,6 @@
 """Models in the format of the UAI inference competitions, with dense or sparse tables."""
 
 import math
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import Discrete, repeated, shape_of
 from pgm_jax._src.formats.limits import STATES, Allowance
 from pgm_jax._src.formats.source import Source, excerpt
-from pgm_jax._src.formats.tables import sound_tables
+from pgm_jax._src.formats.uai_dialects import directed_network, reordered_from_agrum
 from pgm_jax._src.formats.uai_words import Words
 from pgm_jax._src.formats.writing import factors_of, tables_of
 from pgm_jax._src.model import zeros
@@ -19,7 +18,6 @@ from pgm_jax._src.model.markov_network import MarkovNetwork, MarkovStructure, as
 from pgm_jax._src.model.packing import Block, pack
 
 _KINDS = ("BAYES", "MARKOV", "SPARSEBAYES", "SPARSEMARKOV")
-_AGRUM = re.compile(r"\ABAYES\n\d++\n[\d ]++\n\d++\n[\d ]++(?<=   )# |\AMARKOV\n\d++ # nbr Nodes")
 
 _Scope = tuple[Discrete, ...]
 
@@ -40,21 +38,10 @@ def read(source: Source) -> BayesianNetwork | MarkovNetwork:
     scopes = [_read_scope(words, variables, allowance, number) for number in range(count)]
     tables = (_read_sparse if kind.upper().startswith("SPARSE") else _read_dense)(words, scopes)
     words.finish("its last table")
-    if _AGRUM.match(source.text) and max(map(len, scopes), default=0) > 2:
-        source.warn(
-            "aGrUM, which seems to have written it, orders a table of three or more variables "
-            "against the format's rule. It was read by the rule. Save it as BIF to be sure."
-        )
-    if kind.upper().endswith("BAYES"):
-        if network := _directed(variables, scopes, tables):
-            return network
-        turned = [table.reshape(table.shape[::-1]).T for table in tables]
-        if network := _directed(variables, scopes, turned):
-            source.warn(
-                "Its tables are distributions only if their first variable varies fastest, as "
-                "pgmpy writes them, and so they were read that way."
-            )
-            return network
+    tables = reordered_from_agrum(source, scopes, tables)
+    is_directed = kind.upper().endswith("BAYES")
+    if is_directed and (network := directed_network(source, variables, scopes, tables)):
+        return network
     with np.errstate(divide="ignore"):
         leaves = [zeros.host_leaf(np.log(table), structural=True) for table in tables]
     schema = Schema(variables)
@@ -145,19 +132,3 @@ def _read_sparse(words: Words, scopes: Sequence[_Scope]) -> list[np.ndarray]:
         for states, place in places.items():
             tables[-1][states] = values[place]
     return tables
-
-
-def _directed(
-    variables: Sequence[Discrete], scopes: Sequence[_Scope], tables: Sequence[np.ndarray]
-) -> BayesianNetwork | None:
-    owned = {scope[-1].name: number for number, scope in enumerate(scopes) if scope}
-    if not len(owned) == len(scopes) == len(variables):
-        return None
-    sound = sound_tables(scopes, tables)
-    cpds = [table for variable in variables if (table := sound[owned[variable.name]]) is not None]
-    if len(cpds) < len(variables):
-        return None
-    try:
-        return BayesianNetwork(cpds)
-    except ValueError:  # A cycle.
-        return None

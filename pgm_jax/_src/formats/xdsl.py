@@ -41,12 +41,13 @@ def _lists_parents_backwards(root: Element) -> bool:
     apps = [e.attributes.get("app", "") for part in root.all("extensions") for e in part.children]
     if not (version := re.match(r"aGrUM (\d{1,9})\.(\d{1,9})", "".join(apps))):
         return False
-    backwards = (int(version[1]), int(version[2])) <= (3, 3)
-    root.source.warn(
-        "aGrUM 3.3 orders the rows of a table differently from GeNIe. This file, from "
-        f"{version[0]}, was read in {'aGrUM' if backwards else 'GeNIe'}'s order."
-    )
-    return backwards
+    if (int(version[1]), int(version[2])) > (3, 3):
+        raise root.error(
+            "aGrUM 3.3 orders the rows of a table differently from GeNIe, and the order of "
+            f"{version[0]}, which wrote this file, is not known. Save it as BIF."
+        )
+    root.source.warn(f"It was read in the order of {version[0]}, which is not GeNIe's.")
+    return True
 
 
 def _read_table(builder: Builder, node: Element, name: str, parents: list[str]) -> None:

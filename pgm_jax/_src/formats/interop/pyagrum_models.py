@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pgm_jax._src.data.variables import Discrete, discrete_scope, names_of
+from pgm_jax._src.data.variables import Discrete, discrete_scope, names_of, shape_of
 from pgm_jax._src.formats.interop.peers import imported, plain
 from pgm_jax._src.formats.limits import Allowance
 from pgm_jax._src.formats.writing import cpds_of, factor_values, probabilities
@@ -13,6 +13,7 @@ from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.factor import Factor
 from pgm_jax._src.model.markov_network import MarkovNetwork
 from pgm_jax._src.model.table import Table
+from pgm_jax._src.wording import listed
 
 
 def from_pyagrum(model: Any) -> Any:
@@ -64,7 +65,16 @@ def to_pyagrum(model: BayesianNetwork | MarkovNetwork) -> Any:
 
 
 def _table(tensor: Any, known: Mapping[str, Discrete]) -> tuple[list[Discrete], np.ndarray]:
-    return [known[name] for name in tensor.names], np.array(tensor.toarray(), float).T
+    """The scope and the values of a tensor, with the axes in the order of its names."""
+    scope = [known[name] for name in tensor.names]
+    Allowance().spend(shape_of(scope), f"The table over {listed(tensor.names)}")
+    # A gate or an aggregator computes its entries and stores none, so its own `toarray` returns
+    # memory that was never written. Filling a plain tensor asks for each entry.
+    dense = imported("pyagrum").Tensor()
+    for variable in tensor.variablesSequence():
+        dense.add(variable)
+    dense.fillWith(tensor)
+    return scope, np.array(dense.toarray(), float).T
 
 
 def _declared(gum: Any, network: Any, model: Any) -> Any:

@@ -1,5 +1,6 @@
 """Finding a contraction tree, or reading the one that an earlier process found."""
 
+import contextlib
 import json
 import pathlib
 
@@ -35,9 +36,11 @@ def find_tree(
     if found := _read(path):
         return found
     found = _search(leaves, sizes, stages, order, options)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as stream:
-        stream.write(json.dumps([_checksum(found), found]).encode())
+    # A cache that is read-only or full costs the next process a search, and no more.
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as stream:
+            stream.write(json.dumps([_checksum(found), found]).encode())
     return found
 
 
@@ -72,11 +75,11 @@ def _completed(
 
 
 def _read(path: pathlib.Path) -> Found | None:
-    """What the file holds. One that is absent or damaged only means searching again."""
+    """What the file holds. If it cannot be read or is damaged, the search is done again."""
     try:
         checksum, (order, columns) = json.loads(path.read_bytes())
         found = order, Tree(*(list(map(tuple, column)) for column in columns))
-    except (FileNotFoundError, ValueError, TypeError):
+    except (OSError, ValueError, TypeError):
         return None
     return found if checksum == _checksum(found) else None
 
