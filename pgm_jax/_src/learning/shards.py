@@ -11,6 +11,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Int
 
 from pgm_jax._src.numerics.arrays import is_traced
+from pgm_jax._src.numerics.families.log_moments import LogMoments
 from pgm_jax._src.numerics.gaussian.moments import Moments
 from pgm_jax._src.numerics.sharding import Axes, Split
 from pgm_jax._src.numerics.tally import Tally
@@ -127,7 +128,7 @@ def _mapped(split: Split, f: Callable[..., Any], rows: Any, shared: Any, out: Pa
 
 
 def _merged(part: Any, axes: Axes) -> Any:
-    if isinstance(part, Moments):
+    if isinstance(part, Moments | LogMoments):
         each, nothing = lax.all_gather(part, axes), jax.tree.map(jnp.zeros_like, part)
         return lax.scan(lambda total, own: (total + own, None), nothing, each)[0]
     if isinstance(part, Tally):

@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from pgm_jax._src.numerics.arrays import as_float, concrete
 from pgm_jax._src.numerics.leaves import numbers
+from pgm_jax._src.numerics.resolution import check_data
 from pgm_jax._src.numerics.tally import Tally, weighted_sums
 
 Shape = tuple[int, ...]
@@ -167,6 +168,7 @@ class Family(eqx.Module):
         x = as_float(data)
         if x.ndim <= cls._event_rank or not len(x):
             raise ValueError(f"{cls.__name__}.mle needs rows of data, not the shape {x.shape}.")
+        check_data(concrete(data), x.ndim - 1, "the data")
         batch = x.shape[1 : x.ndim - cls._event_rank]
         return cls._default(batch, x.shape[-1] if cls._event_rank else 1)._fitted(x, weights)
 
@@ -249,6 +251,19 @@ class Family(eqx.Module):
     def _marginal_log_prob(self, x: Array) -> Array:
         """The same. A family that can sum out part of a vector does so here."""
         return self._observed_log_prob(x)
+
+    @property
+    def _atom_marks(self) -> Bool[Array, "..."] | None:
+        """Where a density has no spread, and so is an atom. None if the family has no such member.
+
+        Counts are not atoms in this sense, since they are never compared with a density.
+        """
+        return None
+
+    def _count_atoms(self, x: Array) -> Array:
+        """How many coordinates of each value are scored by an atom instead of a density."""
+        marks = self._atom_marks
+        return as_float(~jnp.isnan(x) & (False if marks is None else marks))
 
     def _filled_draw(self, key: PRNGKeyArray, x: Array) -> Array:
         """`x`, with each NaN drawn given the rest."""

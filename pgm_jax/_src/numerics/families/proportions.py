@@ -5,15 +5,18 @@ from typing import ClassVar, Self, final
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.scipy.special import digamma
 from jaxtyping import Array, PRNGKeyArray
 
 from pgm_jax._src.numerics.arrays import as_float
-from pgm_jax._src.numerics.families.base import Family, Shape, Sums, Values
+from pgm_jax._src.numerics.families.base import Family, Shape, Values
+from pgm_jax._src.numerics.families.log_moments import LogMoments
 from pgm_jax._src.numerics.families.newton import match_mean
 from pgm_jax._src.numerics.families.special import (
     gamma_entropy,
     log_beta,
+    log_minus_digamma,
     log_poisson,
     stirling_error,
     weighted_logs,
@@ -22,6 +25,9 @@ from pgm_jax._src.numerics.gaussian.factors import LOG_2PI, epsilon
 from pgm_jax._src.numerics.leaves import built, positive_leaf
 
 _SUM_TOLERANCE = 1e-4
+
+_CONCENTRATED = 100
+"""Above this total concentration, differences of digammas lose too many digits."""
 
 
 class Proportions(Family):
@@ -66,8 +72,7 @@ class Proportions(Family):
     def _density(self, x: Array) -> Array:
         """Gamma densities over that of their sum, which unlike log-gammas do not cancel."""
         parts, total = self._concentration, self._concentration.sum(-1)
-        shares = x if self._event_rank else jnp.stack([x, 1 - x], -1)
-        scaled = jnp.maximum(total[..., None] * shares, jnp.finfo(x.dtype).tiny)
+        scaled = jnp.maximum(total[..., None] * self._as_vector(x), jnp.finfo(x.dtype).tiny)
         each = log_poisson(parts, scaled) + jnp.log(parts) - self.sufficient_statistic(x)
         return each.sum(-1) + stirling_error(total) + (LOG_2PI - jnp.log(total)) / 2
 
@@ -78,8 +83,12 @@ class Proportions(Family):
     def _inside(self, x: Array) -> Array:
         return jnp.full((), 0.5)
 
-    def _log_base(self, x: Array) -> Array:
-        return jnp.zeros(x.shape[: x.ndim - self._event_rank])
+    def _as_vector(self, x: Array) -> Array:
+        return x if self._event_rank else jnp.stack([x, 1 - x], -1)
+
+    def _summarize(self, x: Array, weights: Array) -> LogMoments:
+        safe, valid, missing = self._screened(x)
+        return LogMoments.of(self._as_vector(safe), weights, valid, missing)
 
     def _shares(self) -> tuple[Array, Array]:
         """The mean proportions, and the sum of the concentrations plus one."""
@@ -92,12 +101,15 @@ class Proportions(Family):
             (excess > 0).all(-1, keepdims=True), excess / excess.sum(-1, keepdims=True), jnp.nan
         )
 
-    def _maximize(self, summary: Sums, prior: None, frozen: Collection[str]) -> tuple[Self, Array]:
-        mean = self._mean_statistic(summary)
+    def _maximize(
+        self, summary: LogMoments, prior: None, frozen: Collection[str]
+    ) -> tuple[Self, Array]:
+        mean, gap = summary.averages()
         free = jnp.array([part not in frozen for part in self._parts]) if frozen else True
-        return self._from_logs(
-            jnp.log(_matched(mean, free, self._concentration))
-        ), summary.count > 0
+        found = _matched(jnp.log(mean) - gap, free, self._concentration)
+        if not frozen:
+            found = _concentrated(mean, gap, found)
+        return self._from_logs(jnp.log(found)), summary.count > 0
 
 
 def _log_normalizer(concentration: Array) -> Array:
@@ -114,6 +126,36 @@ def _matched(mean: Array, free: Array | bool = True, held: Array | float = 1.0) 
     found, converged = match_mean(_log_normalizer, mean, start, free)
     usable = converged[..., None] & (spread > 8 * epsilon(mean))
     return jnp.where(usable, found, start)
+
+
+@jax.jit
+def _concentrated(mean: Array, gap: Array, otherwise: Array) -> Array:
+    """The estimate from `LogMoments` where it is concentrated, and elsewhere `otherwise`.
+
+    Write the concentrations as `total * mean * exp(shift)`, and `L` for `log - digamma`. They solve
+    `shift = L(concentration) - L(total) - gap` and `sum(mean * expm1(shift)) = 0`, in which every
+    term is small. Newton's method moves `shift` and `log(total)` together.
+    """
+    mean = mean / mean.sum(-1, keepdims=True)
+    start = (mean.shape[-1] - 1) / (2 * jnp.sum(-mean * jnp.expm1(-gap), -1, keepdims=True))
+    chosen = start > _CONCENTRATED
+
+    def value_and_fall(logs: Array) -> tuple[Array, Array]:
+        return jax.jvp(lambda t: log_minus_digamma(jnp.exp(t)), (logs,), (-jnp.ones_like(logs),))
+
+    def improve(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+        shift, log_total = state
+        each, fall = value_and_fall(log_total + jnp.log(mean) + shift)
+        whole, whole_fall = value_and_fall(log_total)
+        residual, coupling = shift - each + whole + gap, fall - whole_fall
+        weight = mean * jnp.exp(shift) / (1 + fall)
+        excess = jnp.sum(mean * jnp.expm1(shift) - weight * residual, -1, keepdims=True)
+        step = (excess / jnp.sum(weight * coupling, -1, keepdims=True)).clip(-1, 1)
+        shift -= ((residual + coupling * step) / (1 + fall)).clip(-1, 1)
+        return (shift, log_total + step), None
+
+    shift, log_total = lax.scan(improve, (jnp.zeros_like(gap), jnp.log(start)), length=16)[0]
+    return jnp.where(chosen, mean * jnp.exp(log_total + shift), otherwise)
 
 
 @final

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from pgm_jax._src.numerics.branching import anywhere
 from pgm_jax._src.numerics.gaussian.factors import (
     LOG_2PI,
     diagonal,
@@ -134,18 +135,17 @@ def condition_each(value: Array, mean: Array, factor: Array) -> Conditioned:
 def has_partial_gaps(value: Float[Array, "... size"]) -> Bool[Array, ""]:
     """Whether some row is neither whole nor wholly missing."""
     gaps = jnp.isnan(value)
-    return _anywhere(gaps != gaps[..., :1])
+    return anywhere(gaps != gaps[..., :1])
 
 
-@jax.custom_batching.custom_vmap
-def _anywhere(marks: Array) -> Bool[Array, ""]:
-    """`any`, over the axes of `vmap` too. A `cond` on it then stays a branch, and runs one side."""
-    return jnp.any(marks)
-
-
-@_anywhere.def_vmap
-def _(size: int, batched: list[bool], marks: Array) -> tuple[Array, bool]:
-    return _anywhere(marks), False
+def count_atoms(
+    noiseless: Bool[Array, "... size"],
+    depends: Bool[Array, "... size size"],
+    known: Bool[Array, "... size"],
+) -> Array:
+    """How many known coordinates have no noise of their own, and depend on none that is unknown."""
+    uncertain = (depends & ~known[..., None, :]).any(-1)
+    return jnp.sum(known & noiseless & ~uncertain, -1, dtype=float)
 
 
 def log_density_table(
