@@ -117,7 +117,8 @@ def test_marginals_joints_and_log_partition(name, case_name):
         assert_allclose(table[row], marginal(joint, *scope), atol=error[row])
         if log_error is not None:
             assert abs(posterior.log_partition[row] - np.log(joint.sum())) <= log_error[row]
-    assert log_error is None or (posterior.log_partition[5:] == -np.inf).all()
+    if log_error is not None:
+        assert_array_equal(posterior.log_partition[5:], [-np.inf, np.nan])
 
 
 @crossed("mode")
@@ -126,7 +127,7 @@ def test_mode(name, case_name):
     states = np.asarray(found.assignment.indices)
     assert_array_equal(found.ok, [True] * 5 + [False] * 2)
     assert (states[5:] == -1).all()
-    assert (found.log_score[5:] == -np.inf).all()
+    assert_array_equal(found.log_score[5:], [-np.inf, np.nan])
     for chosen, score, joint in zip(states, found.log_score, joints[:5], strict=False):
         assert_allclose(score, np.log(joint[tuple(chosen)]), atol=1e-5)
         rivals = [joint[(*chosen[:v], slice(None), *chosen[v + 1 :])].max() for v in range(6)]

@@ -166,8 +166,8 @@ def test_a_neural_network_trains_under_plain_optax():
 )
 def test_what_a_module_may_return(module):
     network = pgm.BayesianNetwork([pgm.Neural(y, [x], module, family=F.Normal)], inputs=[x])
-    found = pgm.log_prob(network, {"x": [0.5, np.nan], "y": 2.0})
-    assert_allclose(found, [stats.norm(1, np.exp(0.5)).logpdf(2), -np.inf], 1e-6)
+    found = pgm.log_prob(network, {"x": 0.5, "y": 2.0})
+    assert_allclose(found, stats.norm(1, np.exp(0.5)).logpdf(2), 1e-6)
 
 
 def test_a_parent_that_is_not_gaussian_must_be_known_where_it_matters():

@@ -6,7 +6,9 @@ from typing import Any
 import jax
 
 from pgm_jax._src.data.evidence import Evidence
+from pgm_jax._src.inference.obstacles import may_be_obstructed
 from pgm_jax._src.inference.solver import Key, Solver
+from pgm_jax._src.inference.unanswered import reported
 from pgm_jax._src.model.base import Model
 from pgm_jax._src.numerics.sharding import Split, on_shards, split_of
 
@@ -33,7 +35,12 @@ def _call(hook: str, options: tuple, shared: Any, rows: Any, shard: Any = None) 
     solver, model, key = shared
     if key is not None and shard is not None:
         key = jax.random.fold_in(key, shard)
-    return getattr(solver, hook)(model, key=key, **rows, **dict(options))
+    result = getattr(solver, hook)(model, key=key, **rows, **dict(options))
+    evidence = rows["evidence"]
+    if evidence is None or not may_be_obstructed(model, evidence):
+        return result
+    search = functools.partial(solver._obstacles, model)
+    return reported(result, evidence, rows.get("state"), search)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

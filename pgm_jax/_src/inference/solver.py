@@ -1,11 +1,13 @@
 """What a solver provides to the verbs."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar, NoReturn
 
 import equinox as eqx
 from jaxtyping import Array, PRNGKeyArray
 
 from pgm_jax._src.data.evidence import Evidence
+from pgm_jax._src.inference.obstacles import Obstacle, for_any_solver
 from pgm_jax._src.inference.plan import Plan
 from pgm_jax._src.inference.results import Mode, Posterior
 
@@ -29,6 +31,10 @@ class Solver(eqx.Module):
 
     def _encode(self, model: Any, evidence: Any) -> Evidence:
         return model.encode(evidence)
+
+    def _obstacles(self, model: Any, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
+        """Why a row may have no answer. The other hooks treat such a row as impossible."""
+        return for_any_solver(model, evidence, state)
 
     def _log_partition(self, model: Any, evidence: Evidence, key: Key) -> Array:
         self._refuse("log_partition")

@@ -1,5 +1,6 @@
 """Finding the row to blame, on the host, once a compiled computation has flagged the data."""
 
+import functools
 from typing import Any, NoReturn
 
 import jax
@@ -9,7 +10,8 @@ from jaxtyping import Array
 from pgm_jax._src.data.states import INVALID
 from pgm_jax._src.data.variables import Discrete, shape_of
 from pgm_jax._src.inference.solver import Key, Solver
-from pgm_jax._src.inference.verbs import log_prob
+from pgm_jax._src.inference.unanswered import refuse_obstacles
+from pgm_jax._src.inference.verbs import chosen, log_prob
 from pgm_jax._src.learning.dataset import Dataset
 from pgm_jax._src.learning.learner import learner_for
 from pgm_jax._src.learning.networks import Network, log_entries, other_names
@@ -82,8 +84,11 @@ def refuse_bad_row(
             _refuse_zero_entry(network, data, counting, structural)
             _refuse_unsupported_value(network, data, counting)
     if not structural or not flat:
-        log_probs = np.asarray(log_prob(model, data.evidence, solver, key=key))
+        # Under `jit` a row without an answer does not raise, and one of weight 0 must not.
+        log_probs = np.asarray(jax.jit(log_prob)(model, data.evidence, solver, key=key))
         if (impossible := ~np.isfinite(log_probs) & (np.asarray(data.weights) != 0)).any():
+            search = functools.partial(chosen(model, solver)._obstacles, model)
+            refuse_obstacles(data.evidence, None, search, impossible)
             raise ValueError(
                 f"The data in {data.place(impossible)} is impossible under the model, which gives "
                 f"it log-probability {log_probs[impossible][0]}. {_LEAVE_OUT}, or start from a "

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from pgm_jax._src.data.schema import UnknownNameError
-from pgm_jax._src.data.variables import Discrete, Real, Variable, names_of, scope_of
+from pgm_jax._src.data.variables import Discrete, Real, Variable, event_of, names_of, scope_of
 from pgm_jax._src.numerics.gaussian.priors import Linear
 from pgm_jax._src.numerics.leaves import built
 from pgm_jax._src.printing import Printable
@@ -64,8 +64,28 @@ class CPD(Printable, eqx.Module):
         """Draws with the leading axes `shape`, to which those of the parents broadcast."""
 
     def _log_marginal(self, value: Array, parents: Sequence[Array]) -> Array:
-        """`_log_prob`, with the coordinates of a Real value that are NaN summed out."""
-        return self._log_prob(value, parents)
+        """`_log_prob`, with the coordinates of a Real value that are NaN summed out.
+
+        It is -inf if only part of what is `_inseparable` is there. The verbs then say why.
+        """
+        if isinstance(self.child, Discrete):
+            return self._log_prob(value, parents)
+        gaps, axes = jnp.isnan(value), tuple(range(-len(self.child.shape), 0))
+        # A draw stands in for a gap: it lies in the support, so the gradients stay finite.
+        fixed, given = jax.lax.stop_gradient((self, parents))
+        draw = fixed._sample(jax.random.key(0), given, self._leading(value, parents))
+        log_prob = self._log_prob(jnp.where(gaps.any(axes, keepdims=True), draw, value), parents)
+        return jnp.where(gaps.all(axes), 0, jnp.where(gaps.any(axes), -jnp.inf, log_prob))
+
+    @property
+    def _inseparable(self) -> int:
+        """How many consecutive coordinates of the child must be observed or missing together."""
+        return math.prod(event_of(self.child))
+
+    def _leading(self, value: Array, parents: Sequence[Array]) -> tuple[int, ...]:
+        """The shape to which the leading axes of a value and its parents broadcast."""
+        pairs = zip((self.child, *self.parents), (value, *parents), strict=True)
+        return jnp.broadcast_shapes(*(x.shape[: x.ndim - len(event_of(v))] for v, x in pairs))
 
     def _log_factor(self, value: Array | None, parents: Parents) -> Float[Array, "rows ..."]:
         """`_log_marginal` with an axis for each that is None: the parents, then the child."""
@@ -76,7 +96,25 @@ class CPD(Printable, eqx.Module):
 
     def _fill(self, key: PRNGKeyArray, value: Array, parents: Sequence[Array]) -> Array:
         """`value`, with what is missing drawn given the rest."""
-        return jnp.where(value < 0, self._sample(key, parents, value.shape), value)
+        gaps = value < 0 if isinstance(self.child, Discrete) else jnp.isnan(value)
+        return jnp.where(gaps, self._sample(key, parents, self._leading(value, parents)), value)
+
+    def _peak(self, value: Array, parents: Sequence[Array]) -> Array:
+        """A Real value with its gaps at their most probable. They stay where no peak is known."""
+        return jnp.broadcast_to(value, self._leading(value, parents) + event_of(self.child))
+
+    def _mean(self, value: Array, parents: Sequence[Array]) -> Array:
+        """The mean of a Real child, given its parents and what is not NaN in `value`.
+
+        It is NaN where it is not known.
+        """
+        return jnp.broadcast_to(value, self._leading(value, parents) + event_of(self.child))
+
+    def _cov(self, value: Array, parents: Sequence[Array]) -> Float[Array, "... size size"]:
+        """The covariance of its flattened coordinates, given the same."""
+        size, leading = math.prod(event_of(self.child)), self._leading(value, parents)
+        gaps = jnp.isnan(CPD._mean(self, value, parents)).reshape(*leading, size)
+        return jnp.where(gaps[..., :, None] & gaps[..., None, :], jnp.nan, 0.0)
 
     @property
     def _is_tabular(self) -> bool:

@@ -12,6 +12,7 @@ from pgm_jax._src.data.variables import Discrete, event_of, shape_of
 from pgm_jax._src.model.cpd import CPD, Parents, enumerated, row_count
 from pgm_jax._src.numerics.arrays import as_float
 from pgm_jax._src.numerics.families.base import Family
+from pgm_jax._src.numerics.families.normal import Gaussian
 from pgm_jax._src.numerics.families.outcomes import Bernoulli, Categorical
 
 _FEW_CONFIGURATIONS = 32
@@ -23,6 +24,13 @@ class FamilyCPD(CPD):
     @abc.abstractmethod
     def _distribution(self, parents: Sequence[Array]) -> Family:
         """The child's distribution. Its batch starts with the leading axes of the parents."""
+
+    @property
+    def _family_class(self) -> type[Family]:
+        """The class of `_distribution`, known without any array."""
+        if self._is_linear:
+            return Gaussian
+        return getattr(self, "family", None) or type(self.distribution)  # pyright: ignore
 
     @property
     def _value_shape(self) -> tuple[int, ...]:
@@ -53,6 +61,14 @@ class FamilyCPD(CPD):
     def _log_marginal(self, value: Array, parents: Sequence[Array]) -> Array:
         family = self._distribution(parents)
         return self._summed(family._marginal_log_prob(self._inward(value)), family)
+
+    @property
+    def _inseparable(self) -> int:
+        kind = self._family_class
+        if issubclass(kind, Gaussian):
+            return 1
+        shape = self._value_shape
+        return math.prod(shape[len(shape) - kind._event_rank :])
 
     def _sample(self, key: PRNGKeyArray, parents: Sequence[Array], shape: tuple[int, ...]) -> Array:
         family = self._distribution(parents)

@@ -10,6 +10,8 @@ import numpy as np
 from jaxtyping import Array
 
 from pgm_jax._src.data.variables import Discrete, event_of, whole_name
+from pgm_jax._src.model.cpd import CPD
+from pgm_jax._src.model.family_cpd import FamilyCPD
 from pgm_jax._src.model.stacking import Kind
 
 _PROBES = np.array([-40.3, -1.3, -0.3, -0.0031, 0.0031, 0.31, 0.7, 0.997, 1.003, 2.3, 40.3])
@@ -80,11 +82,11 @@ def _probed(kind: Kind) -> tuple[Support | None, bool]:
 
     def supported() -> tuple[Array, Array]:
         cpd: Any = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), kind.template)
-        family = cpd._distribution([jnp.zeros(event_of(parent), int) for parent in cpd.parents])
-        ones = np.ones(family.event_shape)
+        shape, supports = _support_test(cpd)
+        ones = np.ones(shape)
         points = jnp.asarray(np.multiply.outer(_PROBES, ones))
-        centre = family._supports(jnp.asarray(ones / ones.size)) & (ones.size > 1)
-        return family._supports(points), centre
+        centre = supports(jnp.asarray(ones / ones.size)) & (ones.size > 1)
+        return supports(points), centre
 
     # Compiled ahead of time, it gives concrete values even within a caller's trace.
     inside, centre = jax.device_get(jax.jit(supported).lower().compile()())
@@ -92,3 +94,18 @@ def _probed(kind: Kind) -> tuple[Support | None, bool]:
         if np.array_equal(inside, (low < _PROBES) & (high > _PROBES)):
             return support, True
     return (SIMPLEX, True) if centre and not inside.any() else (None, bool(inside.any()))
+
+
+def _support_test(cpd: CPD) -> tuple[tuple[int, ...], Callable[[Array], Array]]:
+    """The shape of the values that the distribution judges as one, and whether it allows them."""
+    if isinstance(cpd, FamilyCPD):
+        family = cpd._distribution([jnp.zeros(event_of(parent), int) for parent in cpd.parents])
+        return family.event_shape, family._supports
+    parents = [
+        jnp.zeros((), int) if isinstance(parent, Discrete) else jnp.ones(parent.shape)
+        for parent in cpd.parents
+    ]
+    # The formula of a mass function may be finite between the counts, but no draw lies there.
+    draws = cpd._sample(jax.random.key(0), parents, (16,))
+    continuous = (draws != jnp.round(draws)).any()
+    return event_of(cpd.child), lambda x: continuous & jnp.isfinite(cpd._log_prob(x, parents))

@@ -183,9 +183,9 @@ def test_prior_draws():
 def test_a_bad_row_fails_alone():
     rows = ROWS.copy()
     rows[0, 2], rows[1, 8], rows[2, 3], rows[3, 0] = NAN, 2.5, np.inf, 0
-    posterior = pgm.infer(build(), evidence_of(rows))
+    posterior = jax.jit(pgm.infer)(build(), evidence_of(rows))
     assert posterior.ok.tolist() == [False] * 4 + [True]
-    close(posterior.log_partition, [-np.inf] * 4 + [posterior_of(ROWS[4])[0]])
+    close(posterior.log_partition, [NAN] + [-np.inf] * 3 + [posterior_of(ROWS[4])[0]])
     assert np.isnan(posterior.mean("x")[:4]).all()
     with pytest.raises(ValueError, match="'u' is an input"):
         pgm.infer(build(), {"y": 1.0})

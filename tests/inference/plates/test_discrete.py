@@ -143,7 +143,7 @@ def test_a_bad_row_fails_alone_and_new_gaps_compile_nothing():
     posterior, best = verbs(np.array([[0, 1, -1], [1, -1, -1], [0, 2, 0]]))
     assert len(traces) == 1
     assert posterior.ok.tolist() == best.ok.tolist() == [False, True, False]
-    np.testing.assert_allclose(posterior.log_partition, [-np.inf, np.log(0.7), -np.inf], 1e-6)
+    np.testing.assert_allclose(posterior.log_partition, [-np.inf, np.log(0.7), np.nan], 1e-6)
     np.testing.assert_allclose(posterior.probs("x")[..., 1], [[np.nan] * 3, [1] * 3, [np.nan] * 3])
     assert best.assignment["x"].tolist() == [[-1] * 3, [1] * 3, [-1] * 3]
 

@@ -108,7 +108,7 @@ def test_the_joint_density_of_a_regression_and_its_gradient():
     expected = stats.norm.logpdf(y, x @ w, 0.5).sum() + stats.norm.logpdf(w).sum()
     assert_allclose(value, expected, 1e-5)
     assert_allclose(gradient, 4 * x.T @ (y - x @ w) - w, 1e-4)
-    assert density(np.array([np.nan, 0]))[0] == -np.inf
+    assert np.isnan(density(np.array([np.nan, 0]))[0])
     with pytest.raises(pgm.IntractableError, match=r"'w'.*NUTS"):
         pgm.log_prob(model, {"x": x, "y": y})
     with pytest.raises(ValueError, match="'x' is an input"):

@@ -275,7 +275,7 @@ def test_impossible_or_invalid_evidence_spoils_its_own_row(solver):
     posterior, best, draws, slope = answers(model, rows, jnp.array([3, 3, 3, 4]))
     for result in (posterior, best, draws):
         assert result.ok.tolist() == [True, False, False, False]
-    assert_allclose(posterior.log_partition, [np.log(0.5), *[-np.inf] * 3], 1e-6)
+    assert_allclose(posterior.log_partition, [np.log(0.5), -np.inf, np.nan, np.nan], 1e-6)
     assert_allclose(posterior.probs("z")[:2, 2], [[1, 0], [np.nan] * 2])
     assert best.assignment["z"].tolist() == draws["z"].tolist() == [[0] * 3, *[[-1] * 3] * 3]
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(slope))

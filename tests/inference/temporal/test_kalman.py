@@ -307,10 +307,11 @@ def test_an_input_is_needed_only_where_it_is_read():
     x, u = pgm.Real("x"), pgm.Real("u")
     move = pgm.LinearGaussian(x, [x.prev, u.prev], weights=[[1.0, 1.0]])
     model = pgm.DynamicNetwork([pgm.LinearGaussian(x)], [move], inputs=[u])
-    first = pgm.filter(model, {"u": [[1.0, 2.0], [1.0, NAN], [NAN, 2.0]]})
+    first = jax.jit(pgm.filter)(model, {"u": np.array([[1.0, 2.0], [1.0, NAN], [NAN, 2.0]])})
     assert first.ok.tolist() == [True, True, False]
     assert_allclose(first.mean("x")[:2], [[0, 1], [0, 1]])
-    then = pgm.filter(model, {"u": np.full((3, 1), NAN)}, state=first.state)
+    then = jax.jit(pgm.filter)(model, {"u": np.full((3, 1), NAN)}, state=first.state)
+    assert_allclose(then.log_partition, [0, NAN, NAN], atol=1e-6)
     assert_allclose(then.mean("x"), [[3], [NAN], [NAN]])
 
 

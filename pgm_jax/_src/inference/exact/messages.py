@@ -38,6 +38,7 @@ class Messages(eqx.Module):
     edges: tuple[tuple[int, int], ...] = eqx.field(static=True)
     beliefs: tuple[Factor, ...]
     _sent: Mapping[tuple[int, int], Factor]
+    _log_partition: Float[Array, " *batch"] | None = None
 
     def __getitem__(self, edge: tuple[int, int]) -> Factor:
         if edge not in self._sent:
@@ -49,7 +50,9 @@ class Messages(eqx.Module):
 
     @property
     def log_partition(self) -> Float[Array, " *batch"]:
-        """The log of the sum of any belief."""
+        """The log of the sum of any belief. It is NaN in a row that has no answer."""
+        if self._log_partition is not None:
+            return self._log_partition
         return contract(self.beliefs[-1:], ()).log_values
 
 

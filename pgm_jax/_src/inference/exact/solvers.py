@@ -1,8 +1,9 @@
 """The exact solvers for networks."""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, final
 
 import equinox as eqx
@@ -16,10 +17,12 @@ from pgm_jax._src.inference.exact import discrete
 from pgm_jax._src.inference.exact.messages import Messages, calibrate
 from pgm_jax._src.inference.exact.options import DEFAULT_MEMORY_BUDGET, Options, checked_options
 from pgm_jax._src.inference.hybrid import route as hybrid
+from pgm_jax._src.inference.obstacles import Obstacle, lowering_obstacles
 from pgm_jax._src.inference.plan import Plan
 from pgm_jax._src.inference.plates import route as plates
 from pgm_jax._src.inference.results import Mode, Posterior
 from pgm_jax._src.inference.solver import Joint, Key, Query, Solver
+from pgm_jax._src.inference.unanswered import reported
 from pgm_jax._src.model.base import FactorModel
 from pgm_jax._src.model.plates.unrolling import elements_of, unrolled
 
@@ -48,6 +51,12 @@ class ExactSolver(Solver):
             # Each tile checks its own indices, which saves a checked copy of the whole batch.
             return dataclasses.replace(encoded, _indices=evidence)
         return encoded
+
+    def _obstacles(self, model: Any, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
+        if model._schema.plated:
+            # Its assumptions about traced values are promises too, which a gap breaks.
+            evidence = plates.settled(self._options, model, evidence)
+        return super()._obstacles(model, evidence, state)
 
     def _log_partition(self, model: Any, evidence: Evidence, key: Key) -> Array:
         return self._route(model).log_partition(self._options, model, evidence)
@@ -149,4 +158,7 @@ class JunctionTree(ExactSolver):
         encoded = model.encode(evidence)
         if model._schema.plated:
             model, encoded = unrolled(model), elements_of(model._schema).evidence(encoded)
-        return calibrate(self._options, model, encoded, reduce)
+        messages = calibrate(self._options, model, encoded, reduce)
+        search = functools.partial(lowering_obstacles, model)
+        total = reported(messages.log_partition, encoded, None, search)
+        return dataclasses.replace(messages, _log_partition=total)

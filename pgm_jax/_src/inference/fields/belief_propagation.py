@@ -20,12 +20,12 @@ from pgm_jax._src.inference.fields.messages import Messages
 from pgm_jax._src.inference.fields.options import DEFAULT_STEPS, Stopping, number_within
 from pgm_jax._src.inference.fields.readout import projection_of, readout_of
 from pgm_jax._src.inference.fields.reductions import normalized
-from pgm_jax._src.inference.fields.running import Given, Task
+from pgm_jax._src.inference.fields.running import FieldSolver, Given, Task
 from pgm_jax._src.inference.fields.schedule import schedule_of
 from pgm_jax._src.inference.fields.wiring import wiring_of
 from pgm_jax._src.inference.marginals import Marginals, tables
 from pgm_jax._src.inference.results import Mode, Posterior
-from pgm_jax._src.inference.solver import Joint, Key, Query, Solver
+from pgm_jax._src.inference.solver import Joint, Key, Query
 from pgm_jax._src.model.lowered import FactorGraph, Lowered
 
 _NEGLIGIBLE = -80.0
@@ -33,7 +33,7 @@ _NEGLIGIBLE = -80.0
 
 
 @final
-class BeliefPropagation(Solver):
+class BeliefPropagation(FieldSolver):
     """Pass messages between factors and variables, all at once, until they settle.
 
     It is exact on a tree, and otherwise approximate: best when loops are long or weak. A sweep

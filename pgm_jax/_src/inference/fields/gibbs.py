@@ -17,12 +17,12 @@ from pgm_jax._src.inference.fields import running
 from pgm_jax._src.inference.fields.chains import Chains, States
 from pgm_jax._src.inference.fields.field import Field
 from pgm_jax._src.inference.fields.readout import Readout, readout_of
-from pgm_jax._src.inference.fields.running import Given, Task
+from pgm_jax._src.inference.fields.running import FieldSolver, Given, Task
 from pgm_jax._src.inference.fields.stages import stages_of
 from pgm_jax._src.inference.marginals import Marginals, Tables, tables
 from pgm_jax._src.inference.options import checked_count
 from pgm_jax._src.inference.results import Mode, Posterior
-from pgm_jax._src.inference.solver import Joint, Key, Query, Solver
+from pgm_jax._src.inference.solver import Joint, Key, Query
 from pgm_jax._src.model.lowered import FactorGraph
 
 _MIXED = 1.05
@@ -33,7 +33,7 @@ _HOTTEST, _COLDEST = 0.02, 1000.0
 
 
 @final
-class Gibbs(Solver):
+class Gibbs(FieldSolver):
     """Redraw each variable given the others, in many chains at once.
 
     Variables that share no factor are redrawn in parallel. Those tied by the structural zeros of

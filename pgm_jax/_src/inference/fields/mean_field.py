@@ -24,12 +24,12 @@ from pgm_jax._src.inference.fields.fixed_point import Iteration, Outcome, iterat
 from pgm_jax._src.inference.fields.options import DEFAULT_STEPS, Stopping
 from pgm_jax._src.inference.fields.readout import readout_of
 from pgm_jax._src.inference.fields.reductions import along, expectation, largest, normalized, summed
-from pgm_jax._src.inference.fields.running import Given, Task
+from pgm_jax._src.inference.fields.running import FieldSolver, Given, Task
 from pgm_jax._src.inference.fields.schedule import schedule_of
 from pgm_jax._src.inference.fields.wiring import wiring_of
 from pgm_jax._src.inference.marginals import Marginals, tables
 from pgm_jax._src.inference.results import Mode, Posterior
-from pgm_jax._src.inference.solver import Joint, Key, Query, Solver
+from pgm_jax._src.inference.solver import Joint, Key, Query
 from pgm_jax._src.model.lowered import FactorGraph, Lowered
 from pgm_jax._src.numerics.semiring import safe_log
 
@@ -37,7 +37,7 @@ _STARTER = BeliefPropagation(tolerance=1e-3)
 
 
 @final
-class MeanField(Solver):
+class MeanField(FieldSolver):
     """Fit independent variables to the posterior, by coordinate ascent on a bound.
 
     `log_partition` is that lower bound, and never falls from one sweep to the next. Marginals

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +17,7 @@ from pgm_jax._src.inference.exact.solvers import VariableElimination
 from pgm_jax._src.inference.fields.collapsing import collapsed, collapsed_graph
 from pgm_jax._src.inference.fields.field import Field
 from pgm_jax._src.inference.fields.wiring import Wiring, wiring_of
+from pgm_jax._src.inference.obstacles import Obstacle, lowering_obstacles
 from pgm_jax._src.inference.results import Mode
 from pgm_jax._src.inference.solver import Key, Query, Solver
 from pgm_jax._src.model.base import FactorModel
@@ -45,6 +46,13 @@ class Given(NamedTuple):
     shared: Any = None
     rows: Any = None
     key: Any = None
+
+
+class FieldSolver(Solver):
+    """A solver that works on the factor graph over the Discrete variables."""
+
+    def _obstacles(self, model: Any, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
+        return lowering_obstacles(model, evidence, state)
 
 
 def graph_of(solver: Solver, model: Any, evidence: Evidence) -> FactorGraph:

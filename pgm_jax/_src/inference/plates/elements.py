@@ -4,17 +4,20 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple, final
 
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float
 
 from pgm_jax._src.data.evidence import Evidence, Keys
 from pgm_jax._src.data.schema import Schema
-from pgm_jax._src.data.variables import Discrete, whole_name
+from pgm_jax._src.data.variables import Discrete, names_of, whole_name
 from pgm_jax._src.errors import IntractableError
+from pgm_jax._src.inference.obstacles import values_of
 from pgm_jax._src.inference.plan import Plan
 from pgm_jax._src.model.base import FactorModel
 from pgm_jax._src.model.lowered import FactorGraph, Lowered
 from pgm_jax._src.model.plates import unrolling
-from pgm_jax._src.model.plates.lowering import integrates
+from pgm_jax._src.model.plates.lowering import integrates, needed_whole
 from pgm_jax._src.structure.elimination import elimination_cliques
 from pgm_jax._src.structure.orders import find_order
 from pgm_jax._src.wording import in_bytes
@@ -32,6 +35,12 @@ class Problem(NamedTuple):
     model: Any
     evidence: Evidence
     elements: unrolling.Elements
+    lacking: Bool[Array, " *batch"] | None = None
+    """The rows with a gap in a Real parent that the model takes to have none."""
+
+    def marked(self, total: Float[Array, " *batch"]) -> Float[Array, " *batch"]:
+        """NaN for those rows, which have no answer but are not impossible."""
+        return total if self.lacking is None else jnp.where(self.lacking, jnp.nan, total)
 
 
 @final
@@ -66,12 +75,21 @@ def unrolled_problem(model: Any, evidence: Evidence, wanted: Iterable[str]) -> P
     unrolling.check_size(model._structure)
     reals = {variable.name for variable in schema.reals}
     hidden = reals.intersection(map(whole_name, wanted))
-    if schema.discrete and not hidden and not (reals and integrates(model._structure, keys)):
+    needed = needed_whole(model._structure, keys) if reals else []
+    certain = {*keys.names(keys.observed), *names_of(getattr(model, "inputs", ()))}
+    uncertain = [schema[name] for name in needed if name not in certain]
+    # A gap in a Real that all the repeats share is integrated out, where that can be done.
+    integrated = reals and (
+        integrates(model._structure, keys) or any(not parent._plates for parent in uncertain)
+    )
+    if schema.discrete and not hidden and not integrated:
         elements = unrolling.elements_of(Schema(schema.discrete))
         own = Keys.of(elements.plated, set(evidence), set(keys.names(keys.observed)))
-        return Problem(
-            Columns(model, evidence), Evidence(elements.keys(own), evidence._indices), elements
-        )
+        states, lacking = Evidence(elements.keys(own), evidence._indices), None
+        if uncertain:
+            gaps = [jnp.isnan(values_of(evidence, parent)) for parent in uncertain]
+            lacking = jnp.concatenate(gaps, -1).any(-1)
+        return Problem(Columns(model, evidence), states, elements, lacking)
     unrolling.check_arrays(schema.reals, sorted(reals.difference(evidence)))
     elements = unrolling.elements_of(schema)
     return Problem(model.unroll(), elements.evidence(evidence), elements)

@@ -62,7 +62,10 @@ def sample(
 ) -> Evidence:
     """Draws of all the variables, with the axes `(*shape, *batch, *plates)`."""
     evidence = settled(options, model, model.encode(evidence))
-    return _run(solving.sample, options, (shape,), (key,), model, evidence)
+    draws = _run(solving.sample, options, (shape,), (key,), model, evidence)
+    if evidence._reals and (ok := concrete(draws.ok)) is not None and not ok.all():
+        log_partition(options, model, evidence)  # It raises if a gap is the reason.
+    return draws
 
 
 @with_promises
@@ -129,6 +132,7 @@ def _checked(model: Any, evidence: Evidence, total: Array, result: Any) -> Any:
             if np.isnan(evidence._reals[name]).any():
                 raise IntractableError(
                     f"{name!r} has gaps, and can be integrated out exactly only where it and its "
-                    f"children are linear and Gaussian. {OTHER_SOLVERS}."
+                    "children are linear and Gaussian, and the plates are small or independent. "
+                    f"{OTHER_SOLVERS}."
                 )
     return result

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -15,8 +15,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pgm_jax._src.data.encoding import all_keys
 from pgm_jax._src.data.evidence import Evidence, Keys
+from pgm_jax._src.data.variables import names_of
 from pgm_jax._src.errors import IntractableError
 from pgm_jax._src.inference.hybrid.route import promised
+from pgm_jax._src.inference.obstacles import Obstacle, gaps
 from pgm_jax._src.inference.results import Mode, Posterior
 from pgm_jax._src.inference.sampling import averages, chunks
 from pgm_jax._src.inference.sampling.averages import Cloud, Source
@@ -24,6 +26,7 @@ from pgm_jax._src.inference.sampling.belief import Sampled
 from pgm_jax._src.inference.sampling.draws import EXACT, finished, with_values
 from pgm_jax._src.inference.solver import Joint, Key, Query, Solver
 from pgm_jax._src.model.base import FactorModel
+from pgm_jax._src.model.supports import support_of
 from pgm_jax._src.numerics.arrays import masked
 from pgm_jax._src.wording import listed
 
@@ -92,6 +95,24 @@ class Sampler(Solver):
     ) -> Callable[[Source], Array] | None:
         """What gives the mean (order 1) or the covariance (2) without draws, if anything does."""
         return None
+
+    def _draws_gaps(self, model: Any, name: str) -> bool:
+        """Whether it can fill the gaps of this Real parent. Gradients cannot move a count."""
+        return not self._collapsed or support_of(model._structure, name) is not None
+
+    def _obstacles(self, model: Any, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
+        yield from super()._obstacles(model, evidence, state)
+        if evidence._reals:
+            parents = {parent for parent, _ in model.edges} - set(names_of(model.inputs))
+            undrawn = [
+                n for n in evidence._reals if n in parents and not self._draws_gaps(model, n)
+            ]
+            message = (
+                f"{{name}} is missing{{where}}, and {type(self).__name__} can neither draw it nor "
+                "sum it out. Pass solver=ImportanceSampling(), or Variational(guide) with {name} "
+                "in the guide"
+            )
+            yield from gaps(evidence, map(model.variable, undrawn), message)
 
     def _log_partition(self, model: Any, evidence: Evidence, key: Key) -> Array:
         if self._answers_exactly(model):

@@ -114,6 +114,11 @@ class Variational(Sampler):
     def _is_exact(self, model: Any) -> bool:
         return self._network is None and not model._schema.reals
 
+    def _draws_gaps(self, model: Any, name: str) -> bool:
+        if self._network is None:
+            return super()._draws_gaps(model, name)
+        return name in children(self._network)
+
     def _check(self, model: Any, evidence: Evidence) -> None:
         if self._network is not None:
             guides.check_guide("guide", self._network, model, evidence)

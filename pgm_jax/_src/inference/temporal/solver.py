@@ -298,7 +298,8 @@ def _filter(
         for v in template.carried
     }
     started = summary.sound & (steps.active[0] | (start is not None))
-    end = FilterState(template, solver._kind, result.end, last, started)
+    unanswered = jnp.zeros_like(started)  # `reported` sets it, once it knows the reason.
+    end = FilterState(template, solver._kind, result.end, last, started, unanswered)
     return summary, unflattened(end, shape)
 
 

@@ -25,6 +25,8 @@ class FilterState(eqx.Module):
     _belief: Any
     _last: Values
     _ok: Bool[Array, " *batch"]
+    _unanswered: Bool[Array, " *batch"]
+    """Where it is not `_ok` because earlier steps had no answer, rather than being impossible."""
 
     def __repr__(self) -> str:
         return f"FilterState({self._kind}, batch_shape={self._ok.shape})"

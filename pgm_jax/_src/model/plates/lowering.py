@@ -44,7 +44,7 @@ def lower(network: Any, evidence: Evidence) -> lowered.Lowered:
         size, entries = structure.frames[name].size, table.shape[1:]
         table = jnp.broadcast_to(table, (math.prod(rows) * size, *entries))
         parts.append(table.reshape(*rows, size * math.prod(entries)))
-    if needed := _needed(structure, keys):
+    if needed := needed_whole(structure, keys):
         hard = Evidence(keys, evidence._indices, evidence._reals)
         parts.append(known_terms(network, hard, needed)[..., None])
     row_values = jnp.concatenate([*parts, lowered.soft_values(evidence)], -1)
@@ -62,7 +62,7 @@ def _scored(structure: PlatedStructure, keys: Keys) -> list[str]:
     ]
 
 
-def _needed(structure: PlatedStructure, keys: Keys) -> list[str]:
+def needed_whole(structure: PlatedStructure, keys: Keys) -> list[str]:
     """The variables that must have no gaps."""
     parents = (p for name in _scored(structure, keys) for p in structure.scopes[name][:-1])
     reals = (parent._whole for parent in parents if isinstance(parent, Real))
@@ -71,7 +71,7 @@ def _needed(structure: PlatedStructure, keys: Keys) -> list[str]:
 
 def integrates(structure: PlatedStructure, keys: Keys) -> bool:
     """Whether Real parents are integrated out, which takes the unrolled network."""
-    needed, schema = set(_needed(structure, keys)), structure.schema
+    needed, schema = set(needed_whole(structure, keys)), structure.schema
     if not needed.issubset(keys.names(keys.given)):
         return True
     certain = {*keys.names(keys.observed), *(variable.name for variable in structure.inputs)}
@@ -106,7 +106,7 @@ def _graph(structure: PlatedStructure, keys: Keys) -> FactorGraph:
         offsets = np.arange(end, end := end + frame.size * math.prod(shape), math.prod(shape))
         scopes = columns.reshape(len(axes), frame.size).T
         groups.append(FactorGroup(shape, scopes, offsets, len(scope) - 1 in axes, per_row=True))
-    if _needed(structure, keys):
+    if needed_whole(structure, keys):
         groups.append(FactorGroup((), np.zeros((1, 0), np.int64), np.array([end]), per_row=True))
         end += 1
     return FactorGraph(np.concatenate(sizes), lowered.merged(groups), template.graph.support, end)

@@ -1,0 +1,110 @@
+"""Reporting the rows that have no answer: by an error if they can be seen, or else by NaN.
+
+A solver gives -inf for such a row, as for an impossible one. So the evidence is searched for
+obstacles only once some row has failed, and a batch in which none has pays almost nothing.
+"""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool
+
+from pgm_jax._src.data.evidence import Evidence
+from pgm_jax._src.inference.obstacles import Obstacle
+from pgm_jax._src.inference.results import Mode, Posterior
+from pgm_jax._src.numerics.arrays import concrete
+
+Search = Callable[[Evidence, Any], Iterable[Obstacle]]
+"""Finds the obstacles, given the evidence and the state of a filter."""
+
+
+def reported(result: Any, evidence: Evidence, state: Any, search: Search) -> Any:
+    """The result of a verb, in which -inf is left only where the evidence is impossible."""
+    failed = _failed(result, len(evidence.batch_shape))
+    if (known := concrete(failed)) is not None:
+        if known.any():
+            refuse_obstacles(evidence, state, search, known)
+        return result
+    if isinstance(result, Evidence):
+        return result  # Draws have no log-probability, and `ok` is already false.
+
+    def obstructed() -> Array:
+        found = (_steps_that_count(evidence, each.marks) for each in search(evidence, state))
+        by_row = (marks.any(tuple(range(failed.ndim, marks.ndim))) for marks in found)
+        return failed & functools.reduce(operator.or_, by_row, _unusable_start(evidence, state))
+
+    return _with_nan(result, lax.cond(failed.any(), obstructed, lambda: failed))
+
+
+def refuse_obstacles(
+    evidence: Evidence, state: Any, search: Search, among: Bool[np.ndarray, " *batch"]
+) -> None:
+    """Raise for the first obstacle in any of these rows."""
+    evidence, state = jax.tree.map(_on_host, (evidence, state))
+    for marks, blame, message, error in search(evidence, state):
+        marks = np.asarray(_steps_that_count(evidence, marks))
+        if (marks := marks & np.expand_dims(among, tuple(range(among.ndim, marks.ndim)))).any():
+            *row, column = map(int, np.unravel_index(marks.argmax(), marks.shape))
+            where = _place(row, sequences=evidence._lengths is not None)
+            raise error(message.format(name=repr(str(blame(column))), where=where) + ".")
+    if (unusable := np.asarray(_unusable_start(evidence, state)) & among).any():
+        where = _place(np.argwhere(unusable)[0].tolist(), sequences=False)
+        raise ValueError(
+            f"There is no answer{where}: its length is out of range, or the filter is resumed "
+            "from steps that had none. Pass those steps outside jit to see why, or start again."
+        )
+
+
+def _failed(result: Any, rank: int) -> Any:
+    """The rows without a finite score, or without any draw. Concrete ones stay in NumPy."""
+    if isinstance(result, Evidence):
+        ok = _on_host(result.ok)
+        return ~ok.any(tuple(range(ok.ndim - rank))) & (ok.size > 0)
+    if isinstance(result, Posterior):
+        # A solver with no estimate of the log-sum gives NaN for it in every row.
+        return ~(_on_host(result.log_partition) > -np.inf) & ~_on_host(result.ok)
+    return ~(_on_host(result.log_score if isinstance(result, Mode) else result) > -np.inf)
+
+
+def _with_nan(result: Any, unanswered: Bool[Array, " *batch"]) -> Any:
+    if isinstance(result, Mode):
+        return dataclasses.replace(result, log_score=_with_nan(result.log_score, unanswered))
+    if not isinstance(result, Posterior):
+        return jnp.where(unanswered, jnp.nan, result)
+    changes: dict[str, Any] = {"log_partition": _with_nan(result.log_partition, unanswered)}
+    if result.predicted is not None:
+        changes["predicted"] = _with_nan(result.predicted, unanswered)
+        changes["state"] = dataclasses.replace(result.state, _unanswered=unanswered)
+    return dataclasses.replace(result, **changes)
+
+
+def _unusable_start(evidence: Evidence, state: Any) -> Any:
+    """The sequences whose traced length is out of range, or whose filter has lost its way."""
+    if (lengths := evidence._lengths) is None:
+        return np.zeros(evidence.batch_shape, bool)
+    unusable = (lengths < 0) | (lengths > evidence._indices.shape[-2])
+    return unusable if state is None else unusable | state._unanswered
+
+
+def _steps_that_count(evidence: Evidence, marks: Any) -> Any:
+    """Without the marks in the padding of sequences."""
+    if evidence._lengths is None:
+        return marks
+    return marks & (np.arange(marks.shape[-2]) < evidence._lengths[..., None])[..., None]
+
+
+def _on_host(array: Any) -> Any:
+    return array if (known := concrete(array)) is None else known
+
+
+def _place(row: list[int], *, sequences: bool) -> str:
+    step = f" at step {row.pop()}" if sequences else ""
+    within = " of sequence" if sequences else " in row"
+    return step + (f"{within} {', '.join(map(str, row))}" if row else "")
