@@ -57,13 +57,13 @@ def test_integers_for_other_numerals_are_ambiguous(states, value):
     assert np.all(model.encode({"a": value}, indices=True)["a"] == np.asarray(value))
 
 
-def test_ambiguity_holds_when_traced_or_mixed_but_not_for_the_bare_array():
+def test_ambiguity_holds_when_traced_or_mixed_but_not_for_a_bare_jax_array():
     model = over([1, 2, 3])
     with pytest.raises(ValueError, match="ambiguous"):
         jax.jit(lambda x: model.encode({"a": x}))(1)
     with pytest.raises(ValueError, match="ambiguous"):
         model.encode({"a": ["1", 2]})
-    assert model.decode(np.array([1])) == {"a": "2"}
+    assert model.decode(jnp.array([1])) == {"a": 2}
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_errors_name_the_column_the_row_and_the_states(frame):
         ASIA.encode(frame({"id": [1]}))
     with pytest.raises(ValueError, match="More than one column is called 'xray'"):
         ASIA.encode(frame({"XRAY": ["no"], "Xray": ["no"]}))
-    with pytest.warns(UserWarning, match=r"no column 'smoke'.*'smokes'"):
+    with pytest.raises(ValueError, match=r"no column 'smoke'.*'smokes'"):
         ASIA.encode(frame({"xray": ["no"], "smokes": ["no"]}))
 
 
@@ -148,7 +148,7 @@ def test_variables_from_a_frame(frame):
 def test_variables_from_categories_and_mappings():
     data = {
         "level": pd.Categorical(["low"], ["low", "mid", "high"]),
-        "index": np.array([2, -1, 0]),
+        "index": np.array([2, 1, 0]),
         "word": ["b", None, "a"],
         "image": np.zeros((1, 3)),
     }
@@ -164,10 +164,10 @@ def test_variables_from_categories_and_mappings():
         variables_from_data({"a": [None]})
 
 
-@pytest.mark.parametrize("codes", [[1, 2, None], np.array([-1, 1])])
-def test_codes_in_a_mapping_are_not_taken_for_indices_in_silence(codes):
-    with pytest.warns(UserWarning, match="'a' has whole numbers but no 0.*data frame"):
-        variables_from_data({"a": codes})
+def test_codes_in_a_mapping_are_not_taken_for_indices():
+    assert variables_from_data({"a": [1, 2, None]})["a"].states == ("1", "2")
+    with pytest.raises(ValueError, match="-1 could be a label or a gap"):
+        variables_from_data({"a": np.array([-1, 1])})
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,16 +1,28 @@
-"""Columns of any library as their distinct cells and a code for each row."""
+"""Columns of any library as their distinct cells and a code for each row.
 
+`kind_of` says what one cell is, and `cell_array` keeps NumPy from casting that away.
+"""
+
+import datetime
+import decimal
+import enum
+import itertools
 import math
+import numbers
 import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
 
+from pgm_jax._src.data.labels import LabelArray, NumberLabel
+from pgm_jax._src.numerics.arrays import TimeValueError, concrete
+
 if TYPE_CHECKING:
     import narwhals as nw
 
 _PLAIN = (str, int, float, list, tuple, range, type(None), np.ndarray, np.generic, jax.Array)
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
 class Column(NamedTuple):
@@ -24,11 +36,90 @@ class Column(NamedTuple):
     declared: bool = False
 
 
+class CellKind(enum.Enum):
+    """What a cell is by itself. Whether a number is a label or an index depends on its column."""
+
+    GAP = enum.auto()
+    BOOLEAN = enum.auto()
+    NUMBER = enum.auto()
+    TIME = enum.auto()
+    LABEL = enum.auto()
+
+
+def kind_of(cell: object) -> CellKind:
+    """The kind of one cell. Text is a label, as is any object with no other meaning."""
+    if isinstance(cell, str | NumberLabel):
+        return CellKind.LABEL
+    if is_missing(cell):
+        return CellKind.GAP
+    if isinstance(cell, bool | np.bool_):
+        return CellKind.BOOLEAN
+    if isinstance(cell, _TIMES) or type(cell).__name__ == "Period":
+        return CellKind.TIME
+    return CellKind.NUMBER if isinstance(cell, numbers.Real | decimal.Decimal) else CellKind.LABEL
+
+
 def is_missing(cell: object) -> bool:
-    """Whether this is None, NaN or one of pandas' own gaps."""
+    """Whether this is None, NaN, a masked entry or one of pandas' own gaps."""
     if isinstance(cell, float | np.floating):
         return math.isnan(cell)
-    return cell is None or type(cell).__name__ in ("NAType", "NaTType")
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        return bool(np.isnat(cell))
+    return cell is None or cell is np.ma.masked or type(cell).__name__ in ("NAType", "NaTType")
+
+
+def cell_array(value: Any) -> np.ndarray | None:
+    """A value or nested lists as an array whose cells keep their kinds, or None if it is traced.
+
+    NumPy casts a list to one type: `[True, nan]` to floats, and `[1, "a"]` to text. Such a list
+    becomes an array of objects here.
+    """
+    if isinstance(value, LabelArray):
+        return value.marked_cells()
+    if not isinstance(value, list | tuple):
+        return np.array(value, object) if isinstance(value, NumberLabel) else concrete(value)
+    types = set(map(type, value))
+    if types and types <= {list, tuple} and len(set(map(len, value))) == 1:
+        flat = cell_array(list(itertools.chain.from_iterable(value)))
+        return flat if flat is None else flat.reshape(len(value), len(value[0]), *flat.shape[1:])
+    if any(issubclass(kind, list | tuple) or _is_array_type(kind) for kind in types):
+        rows = [cell_array(row) for row in value]
+        known = [row for row in rows if row is not None]
+        if len(known) < len(rows):
+            return None
+        kinds = {row.dtype.kind for row in known}
+        alike = len(kinds) == 1 or (kinds <= set("iuf") and not any(map(_is_huge, known)))
+        return np.stack(known if alike else [row.astype(object) for row in known])
+    if all(map(_is_number_type, types)):
+        array = np.asarray(value)
+        if len(types) == 1 or (array.dtype.kind != "O" and not _is_huge(array)):
+            return array
+    return np.array(value, bool if types == {bool} else object)
+
+
+def cell_numbers(cells: np.ndarray) -> np.ndarray:
+    """An array of objects or text as floats, with NaN for each kind of gap."""
+    if cells.dtype.kind != "O" or set(map(type, cells.flat)) <= {int, float, bool, type(None)}:
+        return cells.astype(float)
+    values = []
+    for cell in cells.flat:
+        if (kind := kind_of(cell)) is CellKind.TIME:
+            raise TimeValueError(type(cell).__name__)
+        values.append(np.nan if kind is CellKind.GAP else cell)
+    return np.array(values, float).reshape(cells.shape)
+
+
+def _is_array_type(kind: type) -> bool:
+    return hasattr(kind, "__array__") and not issubclass(kind, np.generic)
+
+
+def _is_number_type(kind: type) -> bool:
+    return kind in (int, float) or (issubclass(kind, np.number) and kind is not np.timedelta64)
+
+
+def _is_huge(array: np.ndarray) -> bool:
+    """Whether a float64 could not tell some of these numbers from the next whole ones."""
+    return bool((abs(array) >= 2**53).any())
 
 
 def tabular(value: Any) -> "nw.DataFrame[Any] | nw.Series[Any] | None":
@@ -58,10 +149,10 @@ def array_column(array: np.ndarray) -> Column:
         cells, codes = np.unique(array, return_inverse=True)
         return Column(list(cells), codes.reshape(array.shape))
     # True and 1 are equal as keys, but one is a label and the other an index.
-    numbers: dict[tuple[type, Any], int] = {}
-    found = (numbers.setdefault((type(cell), cell), len(numbers)) for cell in array.flat)
+    seen: dict[tuple[type, Any], int] = {}
+    found = (seen.setdefault((type(cell), cell), len(seen)) for cell in array.flat)
     codes = np.fromiter(found, np.int32, array.size).reshape(array.shape)
-    return Column([cell for _, cell in numbers], codes)
+    return Column([cell for _, cell in seen], codes)
 
 
 def series_column(series: "nw.Series[Any]") -> Column:

@@ -1,15 +1,25 @@
 """Variables that fit the columns of a table."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from pgm_jax._src.data.columns import Column, array_column, is_missing, series_column, tabular
+from pgm_jax._src.data.columns import (
+    CellKind,
+    Column,
+    array_column,
+    cell_array,
+    is_missing,
+    kind_of,
+    series_column,
+    tabular,
+)
 from pgm_jax._src.data.evidence import Evidence
-from pgm_jax._src.data.states import MISSING, NUMERAL, unmasked
-from pgm_jax._src.data.variables import Discrete, Real, Variable, label_of, name_of
+from pgm_jax._src.data.labels import NUMERAL, label_of, numeral_value
+from pgm_jax._src.data.states import MISSING
+from pgm_jax._src.data.variables import Discrete, Real, Variable, name_of
+from pgm_jax._src.numerics.arrays import TimeValueError
 from pgm_jax._src.wording import listed
 
 _MOST_CODES = 32
@@ -24,10 +34,10 @@ def variables_from_data(
     """A variable for each of these columns, or for all, such that `encode` takes the data.
 
     Text, booleans, categories and up to 32 different whole numbers make a `Discrete`. Its states
-    are a categorical type's own, in their order, and otherwise those that occur, sorted. In a
-    mapping, plain whole numbers are indices. Other numbers and vectors make a `Real`. An entry of
+    are a categorical type's own, in their order, and otherwise those that occur, sorted. Other
+    numbers and vectors make a `Real`. A mapping gives what a frame would, or an error. An entry of
     `names` that is a variable is kept as it is, and needs no column. `is_amount` picks the columns
-    that the caller will make `Real`, whose whole numbers cannot be mistaken for indices.
+    that the caller will make `Real`, in which -1 cannot be mistaken for a gap.
     """
     values = _by_name(data)
     found = {}
@@ -37,25 +47,11 @@ def variables_from_data(
         elif wanted in found:
             continue
         elif wanted in values:
-            found[wanted] = _variable(wanted, values[wanted])
-            if isinstance(found[wanted], Discrete) and not is_amount(wanted):
-                _warn_of_codes(wanted, values[wanted])
+            found[wanted] = _variable(wanted, values[wanted], is_amount(wanted))
         else:
             hint = "" if isinstance(wanted, str) else f" Names are text, as in {str(wanted)!r}."
             raise ValueError(f"The data has no column {wanted!r}. It has {listed(values)}.{hint}")
     return found
-
-
-def _warn_of_codes(name: str, value: Any) -> None:
-    """As indices, codes from 1 would gain a state, and classes of -1 and 1 would lose one."""
-    if not isinstance(value, Discrete) and tabular(value) is None:
-        cells = [c for c in array_column(np.asarray(unmasked(value))).cells if not is_missing(c)]
-        if all(np.asarray(cell).dtype.kind in "iuf" and cell != 0 for cell in cells):
-            warnings.warn(
-                f"{name!r} has whole numbers but no 0. In a mapping they are indices from 0, and "
-                "-1 is missing. If they are labels, pass them as strings or in a data frame.",
-                stacklevel=4,
-            )
 
 
 def _by_name(data: Any) -> dict[str, Any]:
@@ -72,7 +68,7 @@ def _by_name(data: Any) -> dict[str, Any]:
     return {label_of(title): table.get_column(title) for title in table.columns}
 
 
-def _variable(name: str, value: Any) -> Variable:
+def _variable(name: str, value: Any, is_amount: bool) -> Variable:
     if isinstance(value, Discrete | Real):
         return value
     series: Any = tabular(value)
@@ -82,35 +78,59 @@ def _variable(name: str, value: Any) -> Variable:
             return Real(name, np.shape(first))
         if series.dtype.is_float() and _has_fractions(series.drop_nulls().to_numpy()):
             return Real(name)
-        return _from_cells(name, series_column(series), labels=True)
-    array = np.asarray(unmasked(value))
-    if array.dtype.kind in "US" and not isinstance(value, np.ndarray):
-        array = np.array(value, dtype=object)
+        return _from_cells(name, series_column(series))
+    try:
+        array = cell_array(value)
+    except TimeValueError as error:
+        raise TimeValueError(error.args[0], name) from None
+    if array is None:
+        array = np.asarray(value)  # Gathers an array that is split over devices.
     if array.dtype.kind in "biuf" and (array.ndim > 1 or _has_fractions(array)):
         return Real(name, array.shape[1:])
-    return _from_cells(name, array_column(array), labels=False)
+    column = array_column(array)
+    kinds = set(map(kind_of, column.cells)) - {CellKind.GAP}
+    if array.ndim > 1 and kinds and kinds <= {CellKind.NUMBER, CellKind.BOOLEAN}:
+        return Real(name, array.shape[1:])
+    variable = _from_cells(name, column)
+    if isinstance(variable, Discrete) and kinds == {CellKind.NUMBER} and not is_amount:
+        _check_minus_one(variable)
+    return variable
+
+
+def _check_minus_one(variable: Discrete) -> None:
+    """In a mapping -1 is a gap among indices, and nothing says whether these are indices."""
+    if variable.states[0] == str(MISSING) and int(variable.states[-1]) < _MOST_CODES:
+        name = variable.name
+        raise ValueError(
+            f"The column {name!r} has the whole numbers {listed(variable._labels)}, where -1 could "
+            "be a label or a gap. If it is a label, give the column as strings or in a data "
+            f"frame. If it is a gap, write None or NaN, or pass pgm.Discrete({name!r}, states) in "
+            "place of the name."
+        )
 
 
 def _has_fractions(numbers: np.ndarray) -> bool:
     return numbers.dtype.kind == "f" and bool((numbers > np.floor(numbers)).any())
 
 
-def _from_cells(name: str, column: Column, *, labels: bool) -> Variable:
+def _from_cells(name: str, column: Column) -> Variable:
     cells = [cell for cell in column.cells if not is_missing(cell)]
     if not cells:
         raise ValueError(f"The column {name!r} has no values, so its states are unknown.")
     if column.declared:
         return Discrete(name, cells)
-    if all(isinstance(cell, bool | np.bool_) for cell in cells):
-        return Discrete(name, ["False", "True"])
-    if all(isinstance(cell, int | float | np.number) for cell in cells):
-        numbers = np.unique(np.array(cells, dtype=float))
-        if len(numbers) > _MOST_CODES or _has_fractions(numbers) or np.isinf(numbers).any():
+    examples = {kind_of(cell): cell for cell in cells}
+    if CellKind.TIME in examples:
+        raise TimeValueError(type(examples[CellKind.TIME]).__name__, name)
+    if examples.keys() == {CellKind.BOOLEAN}:
+        return Discrete(name, [False, True])
+    if examples.keys() == {CellKind.NUMBER}:
+        numbers = np.array(cells, dtype=float)
+        if len(set(cells)) > _MOST_CODES or _has_fractions(numbers) or np.isinf(numbers).any():
             return Real(name)
-        if not labels:
-            are_indices = numbers[0] >= MISSING and 0 <= numbers[-1] < _MOST_CODES
-            return Discrete(name, int(numbers[-1]) + 1) if are_indices else Real(name)
-    states = sorted(set(map(label_of, cells)))
-    return Discrete(
-        name, sorted(states, key=float) if all(map(NUMERAL.fullmatch, states)) else states
-    )
+        return Discrete(name, sorted(set(map(int, cells))))
+    by_text = {label_of(cell): cell for cell in cells}
+    states = sorted(by_text)
+    if all(map(NUMERAL.fullmatch, states)):
+        states.sort(key=numeral_value)
+    return Discrete(name, [by_text[state] for state in states])

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from pgm_jax._src.data.frames import frame_arrays
+from pgm_jax._src.data.labels import label_of
 from pgm_jax._src.data.schema import Schema
-from pgm_jax._src.data.variables import Variable, label_of
+from pgm_jax._src.data.variables import Variable
 from pgm_jax._src.wording import listed
 
 

@@ -12,21 +12,25 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from pgm_jax._src.data.columns import tabular
+from pgm_jax._src.data.columns import cell_array, cell_numbers, tabular
 from pgm_jax._src.data.elements import common_batch, frame_values, gathered, with_plates
 from pgm_jax._src.data.evidence import Evidence, Keys
-from pgm_jax._src.data.frames import frame_arrays, series_numbers
+from pgm_jax._src.data.frames import frame_arrays, frame_coordinates, series_numbers
+from pgm_jax._src.data.labelled_tables import in_state_order
+from pgm_jax._src.data.labels import labels_at
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.states import (
     INVALID,
     MISSING,
     Indices,
+    cell_position,
     checked_indices,
+    has_ambiguous_numbers,
+    is_only_an_index,
     state_indices,
-    unmasked,
 )
 from pgm_jax._src.data.variables import Discrete, Names, Real, Variable, event_of, names_of
-from pgm_jax._src.numerics.arrays import aligned, as_float, concrete
+from pgm_jax._src.numerics.arrays import TimeValueError, aligned, as_float, concrete
 from pgm_jax._src.wording import listed
 
 _BLOCK_ROWS = 4000
@@ -52,7 +56,7 @@ def encode(
     elif table is not None:
         evidence = assemble(schema, *frame_arrays(schema, table), set())
     else:
-        evidence = _from_array(schema, values)
+        evidence = _from_array(schema, values, indices)
     if log_likelihood:
         evidence = _with_log_likelihood(evidence, log_likelihood)
     if observed:
@@ -67,8 +71,7 @@ def decode(evidence: Evidence) -> dict[str, Any]:
     for name in evidence:
         variable = schema[name]
         if isinstance(variable, Discrete):
-            labels = np.array([*variable.states, None], dtype=object)
-            decoded[name] = labels[np.maximum(indices[..., schema.columns_of(name)], MISSING)]
+            decoded[name] = labels_at(variable._labels, indices[..., schema.columns_of(name)])
         else:
             decoded[name] = np.asarray(evidence[name])[()]
     return decoded
@@ -81,15 +84,13 @@ def all_keys(schema: Schema, *, observed: bool = False) -> Keys:
     return Keys(schema, np.ones(count, bool), np.full(count, observed))
 
 
-def _from_array(schema: Schema, values: Any) -> Evidence:
+def _from_array(schema: Schema, values: Any, indices: bool) -> Evidence:
     if isinstance(values, str | os.PathLike):
         raise TypeError(
             f"Evidence must be a mapping or a data frame, not {values!r}. "
             "Read a file with pgm.load_data(path, model)."
         )
-    if isinstance(values, np.ma.MaskedArray):
-        values = np.ma.filled(values.astype(float), np.nan)
-    array = concrete(values)
+    array = cell_array(values)
     numbers = jnp.asarray(values) if array is None else array
     if schema.reals or numbers.dtype.kind not in "iuf":
         raise TypeError(
@@ -103,13 +104,34 @@ def _from_array(schema: Schema, values: Any) -> Evidence:
             f"An evidence array needs one column for each of the {schema.width} {each} "
             f"in model.variables, with -1 for missing, but its shape is {numbers.shape}."
         )
-    if schema.plated:
+    # A JAX array holds indices. A NumPy array may as well be `frame.to_numpy()`, and unless it
+    # shows otherwise its columns are read as they would be in a mapping.
+    indices = indices or array is None or isinstance(values, jax.Array)
+    indices = indices or _holds_indices(schema, np.asarray(numbers))
+    if schema.plated or not indices:
         rows, ends = numbers.shape[:-1], [*schema.columns.values()][1:]
         parts = zip(schema.discrete, [0, *ends], [*ends, None], strict=True)
         by_name = {v.name: numbers[..., a:b].reshape(rows + v._plate_shape) for v, a, b in parts}
-        return _from_mapping(schema, by_name, indices=True)
+        return _from_mapping(schema, by_name, indices)
     checked = checked_indices(numbers, schema.discrete, schema.cardinalities)
     return Evidence(all_keys(schema), jnp.asarray(checked))
+
+
+def _holds_indices(schema: Schema, numbers: np.ndarray) -> bool:
+    """Whether the columns in doubt are empty, or one of them has what can only be an index."""
+    in_doubt = False
+    for variable in _ambiguous_variables(schema):
+        cells = np.unique(numbers[..., schema.columns_of(variable)])
+        if any(is_only_an_index(variable, cell) for cell in cells):
+            return True
+        gaps = np.isnan(cells) | ((cells == MISSING) & (cell_position(variable, MISSING) < 0))
+        in_doubt |= not gaps.all()
+    return not in_doubt
+
+
+@functools.lru_cache(maxsize=256)
+def _ambiguous_variables(schema: Schema) -> tuple[Discrete, ...]:
+    return tuple(filter(has_ambiguous_numbers, schema.discrete))
 
 
 def _from_mapping(schema: Schema, values: Mapping[Any, Any], indices: bool) -> Evidence:
@@ -217,13 +239,17 @@ def _real_values(variable: Real, value: Any) -> Any:
     if series is not None and len(series.shape) == 1:
         nested = variable.shape and not series.dtype.is_numeric()
         value = series_numbers(variable, series, variable.shape if nested else ())
+    elif series is not None:
+        value = frame_coordinates(variable, series)
     try:
-        array = concrete(unmasked(value))
+        array = cell_array(value)
         if jnp.iscomplexobj(value if array is None else array):
             raise TypeError("these are complex")
         if array is not None and array.dtype.kind not in "biuf":
-            array = array.astype(float)
+            array = cell_numbers(array)
         numbers = as_float(value if array is None else array)
+    except TimeValueError as error:
+        raise TimeValueError(error.args[0], variable.name) from None
     except (TypeError, ValueError) as error:
         raise ValueError(f"{variable.name!r} is Real and takes numbers: {error}.") from None
     if numbers.shape[max(numbers.ndim - len(variable.shape), 0) :] != variable.shape:
@@ -238,6 +264,7 @@ def _with_log_likelihood(evidence: Evidence, log_likelihood: Mapping[Any, Any]) 
     schema, soft = evidence._keys.schema, dict(evidence._log_likelihood)
     for key, value in log_likelihood.items():
         variable = schema.of_states(key)
+        value = in_state_order(value, [variable], f"The log-likelihood of {variable.name!r}")
         array, name = as_float(value), variable.name
         if array.shape[-1:] != (variable.cardinality,):
             raise ValueError(

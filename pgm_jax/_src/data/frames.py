@@ -1,14 +1,17 @@
 """From pandas, polars and Arrow to arrays."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pgm_jax._src.data.columns import is_missing, series_column
-from pgm_jax._src.data.headers import match_columns
+from pgm_jax._src.data.columns import CellKind, kind_of, series_column, tabular
+from pgm_jax._src.data.headers import coordinate_names, match_columns
+from pgm_jax._src.data.labels import NUMERAL, label_of, number_of
 from pgm_jax._src.data.schema import Schema
-from pgm_jax._src.data.states import cell_indices
-from pgm_jax._src.data.variables import Discrete, Real, label_of
+from pgm_jax._src.data.states import INVALID, cell_indices, cell_position
+from pgm_jax._src.data.variables import Discrete, Real, Variable
+from pgm_jax._src.numerics.arrays import TimeValueError
 
 if TYPE_CHECKING:
     import narwhals as nw
@@ -32,7 +35,11 @@ def frame_arrays(
         columns, reals = frame_arrays(schema, nw.from_native(table.to_native().to_frame().T))
         return {n: a[0, ...] for n, a in columns.items()}, {n: a[0, ...] for n, a in reals.items()}
     titles, columns, reals = table.columns, {}, {}
-    for name, places in match_columns(schema, list(map(label_of, titles))).items():
+
+    def could_hold(variable: Variable, place: int) -> bool:
+        return _could_hold(variable, table.get_column(titles[place]))
+
+    for name, places in match_columns(schema, list(map(label_of, titles)), could_hold).items():
         variable, series = schema[name], [table.get_column(titles[place]) for place in places]
         if isinstance(variable, Discrete):
             columns[name] = cell_indices(variable, series_column(series[0]))
@@ -46,6 +53,40 @@ def frame_arrays(
     return columns, reals
 
 
+def labels_as_in(data: Any, variable: Discrete) -> tuple[Any, ...]:
+    """A variable's labels in the types of its column in `data`, or with no column in their own.
+
+    This serves models that only know the text of their labels, as those from a BIF file do.
+    """
+    table: Any = tabular(data.get(variable.name) if isinstance(data, Mapping) else data)
+    if table is not None and len(table.shape) == 2 and variable.name in table.columns:
+        table = table.get_column(variable.name)
+    elif table is None or len(table.shape) == 2 or not isinstance(data, Mapping):
+        return variable._labels
+    cells = [cell for cell in series_column(table).cells if kind_of(cell) is not CellKind.GAP]
+    kinds = set(map(kind_of, cells))
+    # A class that no row has takes its type from those that some row has.
+    if kinds == {CellKind.BOOLEAN}:
+        cells = [False, True]
+    elif kinds == {CellKind.NUMBER}:
+        cells = [number_of(state) for state in variable.states if NUMERAL.fullmatch(state)]
+    elif all(isinstance(cell, str) for cell in cells):
+        return variable.states if cells else variable._labels
+    found = {cell_position(variable, cell): cell for cell in cells}
+    return tuple(found.get(position, own) for position, own in enumerate(variable._labels))
+
+
+def frame_coordinates(variable: Real, table: "nw.DataFrame[Any]") -> np.ndarray:
+    """A frame that is the value of one variable. Columns named `x[0]` and so on go by name."""
+    titles, names = table.columns, coordinate_names(variable)
+    by_name = bool(variable.shape) and set(titles) == set(names)
+    parts = [
+        series_numbers(variable, table.get_column(t), ()) for t in (names if by_name else titles)
+    ]
+    numbers = np.stack(parts, -1)
+    return numbers.reshape(len(table), *variable.shape) if by_name else numbers
+
+
 def series_numbers(variable: Real, series: "nw.Series[Any]", shape: tuple[int, ...]) -> np.ndarray:
     """A series whose cells are numbers of this shape as floats, with NaN for its gaps."""
     import narwhals as nw
@@ -54,8 +95,10 @@ def series_numbers(variable: Real, series: "nw.Series[Any]", shape: tuple[int, .
         return np.asarray(series.cast(nw.Float64).to_numpy(), dtype=float)
     numbers = np.full((len(series), *shape), np.nan)
     for row, cell in enumerate(series.to_list()):
-        if is_missing(cell):
+        if (kind := kind_of(cell)) is CellKind.GAP:
             continue
+        if kind is CellKind.TIME:
+            raise TimeValueError(type(cell).__name__, variable.name)
         try:
             numbers[row] = np.array(cell, dtype=float).reshape(shape)
         except (TypeError, ValueError):
@@ -64,3 +107,22 @@ def series_numbers(variable: Real, series: "nw.Series[Any]", shape: tuple[int, .
                 f"{variable.name!r} is Real and takes {wanted}, but has {cell!r} in row {row}."
             ) from None
     return numbers
+
+
+def _could_hold(variable: Variable, series: "nw.Series[Any]") -> bool:
+    """Whether a column might be this variable's, if in another coding. Its name is not asked."""
+    if series.dtype.is_nested():
+        return isinstance(variable, Real) and bool(variable.shape)
+    if isinstance(variable, Real):
+        try:
+            series_numbers(
+                variable, series, variable.shape if not series.dtype.is_numeric() else ()
+            )
+        except ValueError:
+            return False
+        return True
+    if any(np.ndim(cell) for cell in series.drop_nulls().head(1).to_list()):
+        return False
+    cells = [cell for cell in series_column(series).cells if kind_of(cell) is not CellKind.GAP]
+    is_state = (cell_position(variable, cell) != INVALID for cell in cells)
+    return len(cells) <= variable.cardinality or any(is_state)

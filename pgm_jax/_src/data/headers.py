@@ -2,9 +2,10 @@
 
 import collections
 import difflib
+import itertools
+import re
 import unicodedata
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from pgm_jax._src.data.variables import Real, Variable
 from pgm_jax._src.wording import listed
 
 _MOST_COMPARISONS = 10_000
+_LEAST_LIKENESS = 0.75
+
+CouldHold = Callable[[Variable, int], bool]
 
 
 def folded(text: str) -> str:
@@ -36,8 +40,14 @@ def column_names(schema: Schema) -> list[str]:
     return list(dict.fromkeys([*schema.by_name, *names]))
 
 
-def match_columns(schema: Schema, header: Sequence[str]) -> dict[str, list[int]]:
-    """The places in `header` of each variable that has any. Other columns are passed over."""
+def match_columns(
+    schema: Schema, header: Sequence[str], could_hold: CouldHold = lambda variable, place: True
+) -> dict[str, list[int]]:
+    """The places in `header` of each variable that has any.
+
+    Other columns are passed over, unless one looks like a misspelling of a variable that has none.
+    `could_hold` may clear such a column, by saying that its cells cannot be that variable's.
+    """
     places = _places(column_names(schema), header)
     matched = {}
     for variable in schema.variables:
@@ -53,8 +63,8 @@ def match_columns(schema: Schema, header: Sequence[str]) -> dict[str, list[int]]
             f"and the variables are {listed(schema.by_name)}."
         )
     used = set(places.values())
-    spare = [title for place, title in enumerate(header) if place not in used]
-    _warn_of_misspellings([name for name in schema.by_name if name not in matched], spare)
+    if spare := {place: title for place, title in enumerate(header) if place not in used}:
+        _check_spelling([v for v in schema.variables if v.name not in matched], spare, could_hold)
     return matched
 
 
@@ -81,15 +91,44 @@ def _places(names: Sequence[str], header: Sequence[str]) -> dict[str, int]:
     return places
 
 
-def _warn_of_misspellings(absent: Sequence[str], spare: Sequence[str]) -> None:
+def _check_spelling(
+    absent: Sequence[Variable], spare: Mapping[int, str], could_hold: CouldHold
+) -> None:
     """A variable with no column is hidden, so a slip of the finger would otherwise go unseen."""
-    if len(absent) * len(spare) > _MOST_COMPARISONS:
-        return
-    titles = {folded(title[:200]): title for title in spare}
-    for name in absent:
-        if close := difflib.get_close_matches(folded(name), titles, n=1, cutoff=0.75):
-            warnings.warn(
-                f"The data has no column {name!r}, so that variable is hidden. "
-                f"Is the column {titles[close[0]]!r} meant for it?",
-                stacklevel=2,
+    alike = collections.defaultdict(list)
+    for place, title in spare.items():
+        alike[_outline(title)].append(place)
+    comparisons = ((v, place) for v in absent for place in alike.get(_outline(v.name), ()))
+    for variable, place in itertools.islice(comparisons, _MOST_COMPARISONS):
+        name, title = variable.name, spare[place]
+        if _is_misspelling(title, name) and could_hold(variable, place):
+            raise ValueError(
+                f"The data has no column {name!r}, but has {title!r}. If that is meant for it, "
+                f"rename it. If {name!r} is hidden, drop that column, or add an empty {name!r}."
             )
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", folded(name[:200]))
+
+
+def _outline(name: str) -> tuple[str, ...]:
+    """The first letter and the numbers, in which `date` and `rate`, or `x1` and `x2`, differ."""
+    letters = "".join(_words(name))
+    return letters[:1], *re.findall(r"\d+", letters)
+
+
+def _is_misspelling(title: str, name: str) -> bool:
+    """Nearly the same letters. A further word, as in `diagnosis_id`, names something else."""
+    written, wanted = _words(title), _words(name)
+    shared = min(len(written), len(wanted))
+    if len(written) != len(wanted) and written[:shared] == wanted[:shared]:
+        return False
+    if len(written) == len(wanted) > 1 and "".join(written) != "".join(wanted):
+        # Word by word, so that `pressure_min` is not taken for `pressure_max`.
+        return all(map(_is_close, written, wanted))
+    return _is_close("".join(written), "".join(wanted))
+
+
+def _is_close(first: str, second: str) -> bool:
+    return difflib.SequenceMatcher(None, first, second).ratio() >= _LEAST_LIKENESS

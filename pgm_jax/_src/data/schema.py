@@ -41,7 +41,10 @@ class Schema(Static):
         if self.plated:
             self._number_elements()
         self.width = len(self.cardinalities)
-        super().__init__(self.variables)
+        # Compiled code hands back the schema that it was traced with, so models whose labels
+        # differ only in type must not share it.
+        typed = [(v.name, v._labels) for v in self.discrete if v._labels != v.states]
+        super().__init__(self.variables, *typed)
 
     def _number_elements(self) -> None:
         if (total := sum(variable._count for variable in self.variables)) > _MOST_ELEMENTS:

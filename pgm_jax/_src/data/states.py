@@ -1,31 +1,38 @@
-"""From what users write for a discrete variable to state indices."""
+"""From what users write for a discrete variable to state indices.
+
+The cells of a series or a file are all labels. In a mapping or a bare array, text and booleans
+are labels, and `_number_indices` decides whether numbers are labels or indices, or refuses them.
+"""
 
 import functools
-import re
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from pgm_jax._src.data.columns import (
+    CellKind,
     Column,
     array_column,
+    cell_array,
     first_row,
     is_missing,
+    kind_of,
     series_column,
     tabular,
 )
-from pgm_jax._src.data.variables import Discrete, label_of
-from pgm_jax._src.numerics.arrays import concrete
+from pgm_jax._src.data.labels import NUMERAL, covered, label_of, numeral_value
+from pgm_jax._src.data.variables import Discrete
+from pgm_jax._src.numerics.arrays import TimeValueError, aligned
+from pgm_jax._src.numerics.arrays import unmasked as unmasked
 from pgm_jax._src.wording import listed
 
 MISSING = -1
 INVALID = -2
 """Stands for a traced value that is no state. It makes its row impossible."""
-
-NUMERAL = re.compile(r"[-+]?+(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?+[0-9]++)?+")
 
 Indices = np.ndarray | Array
 
@@ -33,7 +40,7 @@ Indices = np.ndarray | Array
 def state_indices(variable: Discrete, value: Any, *, indices: bool) -> tuple[Indices, bool]:
     """Encode one entry of a mapping, and say whether it was written as labels.
 
-    `indices` says that integers are positions even if the labels are other numerals.
+    `indices` says that numbers are positions, even if they could be read as labels.
     """
     if isinstance(value, str) and value in variable._positions:
         return np.array(variable._positions[value], np.int32), True
@@ -42,29 +49,17 @@ def state_indices(variable: Discrete, value: Any, *, indices: bool) -> tuple[Ind
             return cell_indices(variable, series_column(table)).astype(np.int32), True  # pyright: ignore
         parts = [cell_indices(variable, series_column(s)) for s in table.iter_columns()]  # pyright: ignore
         return np.stack(parts, -1).astype(np.int32), True
-    try:
-        array = concrete(unmasked(value))
-    except ValueError:
-        raise ValueError(f"The values of {variable.name!r} have rows of unequal length.") from None
+    if isinstance(value, list | tuple) and value and tabular(value[0]) is not None:
+        rows = [state_indices(variable, row, indices=indices)[0] for row in value]
+        return np.asarray(_checked_cells(variable, rows)), True
+    array = _checked_cells(variable, value)
+    # JAX arrays are read alike whether or not they are traced, so never by their values.
+    from_jax = array is None or isinstance(value, jax.Array)
+    indices = indices or (from_jax and not _has_only_numerals(variable))
     if array is None or array.dtype.kind not in "USOT":
         numbers = jnp.asarray(value) if array is None else array
         return _number_indices(variable, numbers, indices), False
-    column = array_column(array if isinstance(value, np.ndarray) else np.array(value, dtype=object))
-
-    def position(cell: Any) -> int:
-        if isinstance(cell, int | float | np.number | np.bool_):
-            return int(_number_indices(variable, np.asarray(cell), indices))
-        return variable._positions.get(_text(cell), INVALID)
-
-    labelled = any(isinstance(cell, str | bytes) for cell in column.cells)
-    return _looked_up(variable, column, position).astype(np.int32), labelled
-
-
-def unmasked(value: Any) -> Any:
-    """A masked array with None for its gaps, which NumPy's conversions would fill with junk."""
-    if not isinstance(value, np.ma.MaskedArray):
-        return value
-    return np.where(np.ma.getmaskarray(value), np.array(None), value.data.astype(object))
+    return _mixed_indices(variable, array_column(array), indices)
 
 
 def cell_indices(variable: Discrete, column: Column) -> np.ndarray:
@@ -74,18 +69,42 @@ def cell_indices(variable: Discrete, column: Column) -> np.ndarray:
 
 def cell_position(variable: Discrete, cell: Any) -> int:
     """The state that a cell spells, or INVALID. `1`, `1.0` and `"1"` spell the same."""
-    label = _text(cell)
+    label = label_of(cell)
     if label in variable._positions:
         return variable._positions[label]
     if isinstance(cell, bool | np.bool_):
         return (_truth_positions(variable) or (INVALID, INVALID))[int(cell)]
-    return _numerals(variable).get(float(label), INVALID) if NUMERAL.fullmatch(label) else INVALID
+    if NUMERAL.fullmatch(label):
+        return _numerals(variable).get(numeral_value(label), INVALID)
+    return INVALID
 
 
 def unknown_state(variable: Discrete, cell: Any, where: str = "") -> str:
     """What to say of a label that is none of a variable's."""
     states = listed(variable.states)
-    return f"{variable.name!r} has no state {_text(cell)!r}{where}. Its states are {states}."
+    return f"{variable.name!r} has no state {label_of(cell)!r}{where}. Its states are {states}."
+
+
+@functools.lru_cache(maxsize=4096)
+def has_ambiguous_numbers(variable: Discrete) -> bool:
+    """Whether a number could mean one state as an index, and another or none as a value.
+
+    That is so for codes such as 1, 2, 3, for counts such as 1, 2, 3+, and for bins such as (0, 2].
+    """
+    if _has_only_numerals(variable):
+        return list(map(numeral_value, variable.states)) != list(range(variable.cardinality))
+    return any(
+        index != position
+        for position, label in enumerate(variable.states)
+        for index in covered(label, range(MISSING, variable.cardinality))
+    )
+
+
+def is_only_an_index(variable: Discrete, number: Any) -> bool:
+    """Whether a number is the index of a state, and is neither a label nor within a bin."""
+    if not 0 <= number < variable.cardinality or number != int(number):
+        return False
+    return not any(covered(label, range(int(number), int(number) + 1)) for label in variable.states)
 
 
 def checked_indices(
@@ -114,11 +133,10 @@ def checked_indices(
             f"{variable.name!r} has no state with index {numbers[tuple(place)]}{where}. "
             f"Indices run from 0 to {variable.cardinality - 1}, and -1 is missing."
         )
-    return numbers.astype(np.int32, copy=False)
-
-
-def _text(cell: Any) -> str:
-    return cell.decode() if isinstance(cell, bytes) else label_of(cell)
+    # A copy, since JAX may share the memory of what it is given, and this is the caller's.
+    copy = aligned(numbers.shape, np.int32)
+    copy[...] = numbers
+    return copy
 
 
 def _looked_up(variable: Discrete, column: Column, position: Callable[[Any], int]) -> np.ndarray:
@@ -138,47 +156,114 @@ def _looked_up(variable: Discrete, column: Column, position: Callable[[Any], int
     return found
 
 
-def _number_indices(variable: Discrete, numbers: Indices, indices: bool) -> Indices:
-    if numbers.dtype == bool:
-        positions = _truth_positions(variable)
-        if positions is None:
+def _checked_cells(variable: Discrete, value: Any) -> np.ndarray | None:
+    try:
+        return cell_array(value)
+    except TimeValueError as error:
+        raise TimeValueError(error.args[0], variable.name) from None
+    except ValueError:
+        raise ValueError(f"The values of {variable.name!r} have rows of unequal length.") from None
+
+
+def _mixed_indices(variable: Discrete, column: Column, indices: bool) -> tuple[np.ndarray, bool]:
+    """`state_indices` of cells that may differ in kind."""
+    cells: dict[CellKind, list[Any]] = {kind: [] for kind in CellKind}
+    for cell in column.cells:
+        cells[kind_of(cell)].append(cell)
+    numbers, labels = cells[CellKind.NUMBER], cells[CellKind.LABEL]
+    by_label = [cell_position(variable, number) for number in numbers]
+    # Beside a label such as "3+", which is no numeral, 1 and 2 are plainly labels too.
+    has_words = not all(NUMERAL.fullmatch(label_of(label)) for label in labels)
+    if not numbers or (has_words and INVALID not in by_label and not indices):
+        positions = by_label
+    else:
+        positions = _number_positions(variable, numbers, indices).tolist()
+        if cells[CellKind.BOOLEAN] and max(positions) >= 0 and _truth_positions(variable) == (1, 0):
             raise ValueError(
-                f"True and False are not states of {variable.name!r}. Its states are "
-                f"{listed(variable.states)}: give those labels, or integer indices."
+                f"The values of {variable.name!r} mix booleans with numbers, so 1 could be True or "
+                f"the index of {variable.states[1]!r}. Give labels, booleans or indices alone."
             )
-        false, true = positions
+    position_of = dict(zip(numbers, positions, strict=True))
+
+    def position(cell: Any) -> int:
+        kind = kind_of(cell)
+        if kind is CellKind.NUMBER:
+            return position_of[cell]
+        if kind is CellKind.BOOLEAN:
+            return _boolean_position(variable, cell)
+        return cell_position(variable, cell)
+
+    return _looked_up(variable, column, position).astype(np.int32), bool(labels)
+
+
+def _number_indices(variable: Discrete, numbers: Indices, indices: bool) -> Indices:
+    """`state_indices` of an array of booleans or numbers."""
+    if numbers.dtype == bool:
+        false, true = (_boolean_position(variable, truth) for truth in (False, True))
         return false + (true - false) * numbers.astype(np.int32)
     if not (jnp.issubdtype(numbers.dtype, jnp.floating) or numbers.dtype.kind in "iu"):
         raise TypeError(f"{variable.name!r} takes labels or indices, not {numbers.dtype}.")
-    only_gaps = isinstance(numbers, np.ndarray) and numbers.dtype.kind == "f"
-    if (
-        not indices
-        and _has_other_numerals(variable)
-        and not (only_gaps and np.isnan(numbers).all())
-    ):
+    if indices or not has_ambiguous_numbers(variable):
+        return checked_indices(numbers[..., None], (variable,))[..., 0]
+    if not isinstance(numbers, np.ndarray):
+        raise ValueError(_ambiguous(variable))
+    column = array_column(numbers)
+    _check_are_labels(variable, [cell for cell in column.cells if not is_missing(cell)])
+    return cell_indices(variable, column).astype(np.int32)
+
+
+def _number_positions(variable: Discrete, numbers: list[Any], indices: bool) -> np.ndarray:
+    """The same for the distinct numbers among other cells. No row can be named in an error."""
+    if indices or not has_ambiguous_numbers(variable):
+        return np.array([_number_indices(variable, np.asarray(n), indices=True) for n in numbers])
+    _check_are_labels(variable, numbers)
+    return np.array([cell_position(variable, number) for number in numbers])
+
+
+def _check_are_labels(variable: Discrete, numbers: list[Any]) -> None:
+    """Numbers are labels if all name states, and as indices they name the same or are invalid."""
+    positions = [cell_position(variable, number) for number in numbers]
+    could_be_indices = all(MISSING <= n < variable.cardinality and n == int(n) for n in numbers)
+    if INVALID in positions and not could_be_indices and max(numbers) >= variable.cardinality:
+        unknown = (n for n, at in zip(numbers, positions, strict=True) if at == INVALID)
+        raise ValueError(unknown_state(variable, max(unknown)))
+    # Where -1 is a label, a column is refused whether or not it happens to hold one.
+    differ = positions != numbers or (bool(numbers) and cell_position(variable, MISSING) >= 0)
+    if INVALID in positions or (could_be_indices and differ):
+        raise ValueError(_ambiguous(variable))
+
+
+def _ambiguous(variable: Discrete) -> str:
+    return (
+        f"A number for {variable.name!r} is ambiguous: it could be a value or a state's index, "
+        f"since the states are {listed(variable.states)}. Give labels as strings or in a data "
+        "frame, or indices with model.encode(..., indices=True)."
+    )
+
+
+def _boolean_position(variable: Discrete, truth: bool) -> int:
+    if (position := cell_position(variable, truth)) == INVALID:
         raise ValueError(
-            f"An integer for {variable.name!r} is ambiguous, since its states are "
-            f"{listed(variable.states)}. Give labels as strings, or positions with "
-            "model.encode(..., indices=True)."
+            f"True and False are not states of {variable.name!r}. Its states are "
+            f"{listed(variable.states)}: give those labels, or integer indices."
         )
-    return checked_indices(numbers[..., None], (variable,))[..., 0]
+    return position
 
 
 @functools.lru_cache(maxsize=4096)
-def _numerals(variable: Discrete) -> dict[float, int]:
+def _numerals(variable: Discrete) -> dict[Any, int]:
     """The position of each number among the labels. One that is spelt twice is INVALID."""
-    found: dict[float, int] = {}
+    found: dict[Any, int] = {}
     for position, label in enumerate(variable.states):
         if NUMERAL.fullmatch(label):
-            found[float(label)] = INVALID if float(label) in found else position
+            value = numeral_value(label)
+            found[value] = INVALID if value in found else position
     return found
 
 
 @functools.lru_cache(maxsize=4096)
-def _has_other_numerals(variable: Discrete) -> bool:
-    labels = variable.states
-    numerals = all(map(NUMERAL.fullmatch, labels))
-    return numerals and list(map(float, labels)) != list(range(len(labels)))
+def _has_only_numerals(variable: Discrete) -> bool:
+    return all(map(NUMERAL.fullmatch, variable.states))
 
 
 def _truth_positions(variable: Discrete) -> tuple[int, int] | None:

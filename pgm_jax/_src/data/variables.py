@@ -10,6 +10,7 @@ from typing import Any, Self, final
 
 import numpy as np
 
+from pgm_jax._src.data.labels import Label, label_of, typed_labels
 from pgm_jax._src.data.selection import Plates, Selection, checked_plates, selected
 from pgm_jax._src.wording import listed
 
@@ -89,7 +90,9 @@ class Discrete(_Plated):
 
     Args:
         name: Any text.
-        states: The labels, or their number: 3 gives `"0"`, `"1"` and `"2"`.
+        states: The labels, or their number: 3 gives `"0"`, `"1"` and `"2"`. The attribute
+            `states` holds them as text, and they are compared as text. Those that were given as
+            booleans or numbers come back as such from `decode` and `classify`.
         plates: Names and sizes of axes along which the variable repeats. Indexing it gives a
             slice, which serves wherever a variable does.
 
@@ -102,6 +105,8 @@ class Discrete(_Plated):
     name: str
     states: tuple[str, ...]
     _plates: Plates
+    _labels: tuple[Label, ...] = dataclasses.field(compare=False)
+    """The states in the types in which they were given."""
 
     def __init__(
         self, name: str, states: int | Iterable[object], *, plates: Mapping[str, int] | None = None
@@ -110,13 +115,15 @@ class Discrete(_Plated):
         if isinstance(states, str):
             raise TypeError(f"The states of {name!r} must be a list or a count, not {states!r}.")
         if isinstance(states, int | np.integer):
-            states = range(states)
-        labels = tuple(label_of(state) for state in states)
+            states = map(str, range(states))
+        given = tuple(states)
+        labels = tuple(map(label_of, given))
         if not labels:
             raise ValueError(f"{name!r} needs at least one state.")
         if len(set(labels)) < len(labels):
             raise ValueError(f"{name!r} lists the state {listed(repeated(labels))} twice.")
         vars(self).update(name=str(name), states=labels, _plates=checked_plates(name, plates))
+        vars(self).update(_labels=typed_labels(given, labels))
 
     @property
     def cardinality(self) -> int:
@@ -183,13 +190,6 @@ def names_of(variables: Names) -> tuple[str, ...]:
 def whole_name(name: str) -> str:
     """The name of the variable of which this names a slice, or else the name itself."""
     return name.whole.name if isinstance(name, Selection) else name
-
-
-def label_of(cell: object) -> str:
-    """The label that a cell spells: `1`, `1.0` and `"1"` are all `"1"`."""
-    if isinstance(cell, float | np.floating) and float(cell).is_integer():
-        return str(int(cell))
-    return str(cell)
 
 
 def repeated(names: Iterable[str]) -> list[str]:

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable
 
 from pgm_jax._src.data.headers import folded
-from pgm_jax._src.data.states import INVALID, MISSING, NUMERAL, cell_position, unknown_state
+from pgm_jax._src.data.labels import NUMERAL
+from pgm_jax._src.data.states import INVALID, MISSING, cell_position, unknown_state
 from pgm_jax._src.data.variables import Discrete
 
 _GAPS = {"", "?", "NA", "N/A", "#N/A", "NaN", "NULL", "<NA>"}
@@ -42,6 +43,11 @@ class Numbers:
 
     def read(self, cell: str) -> float | None:
         """The number, or None if this is none. Raises `ValueError` if it could be two."""
+        numeral = self.numeral(cell)
+        return None if numeral is None else float(numeral)
+
+    def numeral(self, cell: str) -> str | None:
+        """The same as text with a decimal point and no other marks, which keeps every digit."""
         if self.decimal is None and (either := _EITHER.fullmatch(cell.strip())):
             if either[1] != self._usual:
                 raise ValueError(
@@ -77,8 +83,8 @@ def state_position(variable: Discrete, cell: str, numbers: Numbers) -> int:
         return alike[0]
     if not alike and folded(cell) in _FOLDED_GAPS:
         return MISSING
-    number = None if alike else numbers.read(cell)
-    position = INVALID if number is None else cell_position(variable, number)
+    numeral = None if alike else numbers.numeral(cell)
+    position = INVALID if numeral is None else cell_position(variable, numeral)
     if position == INVALID:
         raise ValueError(unknown_state(variable, cell))
     return position
@@ -92,10 +98,10 @@ def _folded_states(variable: Discrete) -> dict[str, list[int]]:
     return positions
 
 
-def _spelt_with(cell: str, mark: str) -> float | None:
+def _spelt_with(cell: str, mark: str) -> str | None:
     text = cell.strip().replace("\u2212", "-")
     if grouped := _GROUPED[mark].fullmatch(text):
         text = text.replace(grouped[1], "")
     if mark == ",":
         text = "" if "." in text else text.replace(",", ".")
-    return float(text) if NUMERAL.fullmatch(text) else None
+    return text if NUMERAL.fullmatch(text) else None

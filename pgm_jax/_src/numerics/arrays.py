@@ -1,4 +1,8 @@
-"""Telling concrete arrays from traced ones, and indexing without checks."""
+"""Taking arrays from callers, telling concrete ones from traced ones, and unchecked indexing.
+
+On a CPU, JAX shares the memory of a NumPy array that happens to be aligned, and reads it later.
+So what a caller hands over goes to the device through `as_float` or `as_int32`, which copy it.
+"""
 
 import math
 from typing import Any
@@ -14,15 +18,51 @@ _LARGE = 2**18
 
 
 def concrete(value: Any) -> np.ndarray | None:
-    """`value` as a NumPy array, or None if any part of it is traced or it is split over devices."""
+    """`value` as a NumPy array, or None if any part of it is traced or it is split over devices.
+
+    Masked entries become gaps, and dates and durations are refused. A plain cast would turn the
+    first into whatever the mask hides, and the others into counts of an unstated unit.
+    """
     if isinstance(value, Tracer):
         return None
     if isinstance(value, jax.Array) and not value.is_fully_replicated:
         return None
     try:
-        return np.asarray(value)
+        array = np.asarray(unmasked(value))
     except jax.errors.TracerArrayConversionError:
         return None
+    if array.dtype.kind in "mM":
+        raise TimeValueError(array.dtype.name)
+    return array
+
+
+class TimeValueError(TypeError, ValueError):
+    """Dates or durations of this type were given, for the variable of this name if it is known."""
+
+    def __init__(self, kind: str, name: str | None = None) -> None:
+        super().__init__(kind, name)
+
+    def __str__(self) -> str:
+        kind, name = self.args
+        return (
+            f"The values{f' of {name!r}' if name else ''} are dates or durations ({kind}). Turn "
+            "them into numbers in a unit of your choice, as with "
+            "(t - t.min()) / np.timedelta64(1, 'D'), or into text if they are labels."
+        )
+
+
+def unmasked(value: Any) -> Any:
+    """A masked array as a plain one: floats with NaN for its gaps, and other cells with None."""
+    if not isinstance(value, np.ma.MaskedArray):
+        return value
+    gaps, kind = np.ma.getmaskarray(value), value.dtype.kind
+    if kind in "mM" or not gaps.any():
+        return value.data
+    if kind == "f" or (
+        kind in "iu" and abs(value.data[~gaps].astype(float)).max(initial=0) < 2**53
+    ):
+        return np.where(gaps, np.nan, value.data)
+    return np.where(gaps, np.array(None), value.data.astype(object))
 
 
 def is_traced(tree: Any) -> bool:
@@ -39,12 +79,25 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 def as_float(value: Any) -> Array:
-    """`value` in JAX's current default precision."""
-    if type(value) is np.ndarray and value.size > _LARGE and value.dtype.kind in "biuf":
-        copy = aligned(value.shape, jnp.result_type(float))
-        copy[...] = value
-        return jax.device_put(copy)
-    return jnp.asarray(value, dtype=float)
+    """`value` in JAX's current default precision. It shares no memory with the caller."""
+    return _on_device(value, float)
+
+
+def as_int32(value: Any) -> Array:
+    """Whole numbers that are known to fit. They share no memory with the caller."""
+    return _on_device(value, np.int32)
+
+
+def _on_device(value: Any, dtype: type) -> Array:
+    is_host_array = hasattr(value, "__array__") and not isinstance(value, jax.Array | Tracer)
+    array = concrete(value) if is_host_array else None
+    if array is None:
+        return jnp.asarray(value, dtype=dtype)
+    if array.size <= _LARGE:
+        return jnp.asarray(array.astype(jnp.result_type(dtype)))
+    copy = aligned(array.shape, jnp.result_type(dtype))
+    copy[...] = array
+    return jax.device_put(copy)
 
 
 def take(array: Array, rows: ArrayLike | tuple[ArrayLike, ...]) -> Array:

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from pgm_jax._src.data.frames import labels_as_in
+from pgm_jax._src.data.labels import labels_at
 from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.data.variables import Discrete
 from pgm_jax._src.inference.solver import Key, Solver
@@ -22,11 +24,12 @@ class Classification(eqx.Module):
 
     Attributes:
         probs: The probability of each class, or NaN where the evidence is impossible.
-        states: The labels of the classes.
+        states: The labels of the classes, as text.
     """
 
     probs: Float[Array, "*batch classes"]
     states: tuple[str, ...] = eqx.field(static=True)
+    _labels: tuple[Any, ...] | None = eqx.field(static=True, default=None)
 
     @property
     def ok(self) -> Bool[Array, " *batch"]:
@@ -40,8 +43,8 @@ class Classification(eqx.Module):
 
     @property
     def label(self) -> Any:
-        """Its label, or None where not `ok`. This is read on the host."""
-        return np.array([*self.states, None], object)[np.asarray(self.index)]
+        """Its label, in the type of its column, or None where not `ok`. Read on the host."""
+        return labels_at(self._labels or self.states, np.asarray(self.index))
 
     @property
     def confidence(self) -> Float[Array, " *batch"]:
@@ -76,4 +79,5 @@ def classify(
     if variable in encoded:
         encoded = without(encoded, (variable.name,), promise=False)
     posterior = infer(model, encoded, solver, query=[variable], key=key)
-    return Classification(posterior.probs(variable), variable.states)
+    labels = labels_as_in(evidence, variable)
+    return Classification(posterior.probs(variable), variable.states, labels)

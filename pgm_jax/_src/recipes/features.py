@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from pgm_jax._src.data.discovery import variables_from_data
 from pgm_jax._src.data.evidence import Evidence
-from pgm_jax._src.data.states import NUMERAL
+from pgm_jax._src.data.labels import NUMERAL
 from pgm_jax._src.data.variables import Discrete, Names, Real, Variable, name_of, names_of
 from pgm_jax._src.learning.priors import AddedVariance, Pseudocount, checked_amount
 from pgm_jax._src.model.cpd import CPD

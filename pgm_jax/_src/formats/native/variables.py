@@ -13,11 +13,11 @@ from pgm_jax._src.formats.native.arrays import ArrayReader, ArrayWriter, Entry
 
 
 def described(variables: Sequence[Variable]) -> list[Entry]:
-    """The declarations. Plates are a list of pairs, since their order matters."""
+    """The declarations. Labels keep their types. Plates are pairs, since their order matters."""
     _check_count(sum(variable._count for variable in variables))
     return [
         {"name": v.name}
-        | ({"states": v.states} if isinstance(v, Discrete) else {"shape": v.shape})
+        | ({"states": v._labels} if isinstance(v, Discrete) else {"shape": v.shape})
         | ({"plates": v._plates} if v._plates else {})
         for v in variables
     ]

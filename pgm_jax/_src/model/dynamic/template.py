@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from pgm_jax._src.data.schema import Schema
-from pgm_jax._src.data.variables import PREVIOUS, Discrete, Real, Variable, names_of, repeated
+from pgm_jax._src.data.variables import PREVIOUS, Variable, names_of, repeated
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.static import Static
 from pgm_jax._src.structure.dag import topological_order
@@ -72,9 +72,7 @@ def current(name: str) -> str:
 
 def renamed(variable: Variable, name: str) -> Variable:
     """The same kind of variable under another name."""
-    if isinstance(variable, Discrete):
-        return Discrete(name, variable.states)
-    return Real(name, variable.shape)
+    return variable._with(name, ())
 
 
 def moved(cpd: CPD, child: str, parent: Callable[[str], str] = str, tie: str | None = None) -> CPD:
