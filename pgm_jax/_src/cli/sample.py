@@ -11,6 +11,7 @@ from pgm_jax._src.cli.arguments import chunk_rows, evidence_from, model_from
 from pgm_jax._src.cli.output import report, write_csv
 from pgm_jax._src.cli.solvers import check_possible, key_from, solver_from
 from pgm_jax._src.cli.summaries import number_columns, state_column, values
+from pgm_jax._src.data.sequence_column import SEQUENCE
 
 
 def run(options: argparse.Namespace) -> None:
@@ -31,7 +32,7 @@ def _blocks(options: argparse.Namespace, model: Any) -> Iterator[dict[str, list[
         count, trusted = min(size, options.count - first), trusted and bool(np.all(draws.ok))
         block: dict[str, list[Any]] = {}
         if options.length:
-            block["(sequence)"] = np.arange(first, first + count).repeat(steps).tolist()
+            block[SEQUENCE] = np.arange(first, first + count).repeat(steps).tolist()
         for name, variable, drawn in values(model, draws, model.variables):
             if isinstance(variable, pgm.Discrete):
                 check_possible(np.where(drawn < 0, -np.inf, 0))

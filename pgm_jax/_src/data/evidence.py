@@ -1,14 +1,17 @@
 """Observations, packed as arrays."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import final
+from collections.abc import Callable, Iterator
+from typing import Any, final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from pgm_jax._src.data.ragged import Packing
+from pgm_jax._src.data.row_labels import Labelled
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import Discrete, Variable, event_of, name_of, whole_name
 from pgm_jax._src.static import Static
@@ -42,12 +45,13 @@ class Keys(Static):
 
 
 @final
-class Evidence(eqx.Module):
+class Evidence(Labelled, eqx.Module):
     """Values of a model's variables, for one row or a batch. Made by `model.encode`.
 
     `evidence[name]` is that variable's array: state indices with -1 for missing, or real
     numbers with NaN for missing. Every array has the batch axes first, and then any plates, so
-    evidence can be passed through `jit` and `vmap`, and sliced with `jax.tree.map`.
+    evidence can be passed through `jit` and `vmap`, and sliced with `jax.tree.map`. The exception
+    is a large batch of sequences of very unequal length, which is held without padding.
 
     >>> asia = pgm.examples.asia()
     >>> asia.encode({"xray": ["yes", None, "no"]})["xray"].tolist()
@@ -61,6 +65,8 @@ class Evidence(eqx.Module):
     _ok: Bool[Array, "..."] | None = None
     _lengths: Int[Array, "..."] | None = None
     """Set for sequences alone. Time is then the last of the leading axes of each array."""
+    _packing: Packing | None = eqx.field(static=True, default=None)
+    """Set if the sequences are held end to end. Each array then has one leading axis, of steps."""
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -83,7 +89,7 @@ class Evidence(eqx.Module):
 
         A plated variable has a column for each element, in C order.
         """
-        return jnp.asarray(self._indices)
+        return jnp.asarray(self._padded()._indices)
 
     def keys(self) -> tuple[str, ...]:
         """The names of the variables that were given values."""
@@ -92,6 +98,8 @@ class Evidence(eqx.Module):
     def __getitem__(self, variable: str | Variable) -> Array:
         schema = self._keys.schema
         found = schema[variable]
+        if self._packing is not None:
+            return self._padded()[variable]
         rows = self._indices.shape[:-1]
         if (whole := found._whole) is not found:
             flat = self[whole].reshape(*rows, whole._count, *event_of(whole))
@@ -119,6 +127,36 @@ class Evidence(eqx.Module):
         indices = self.indices.at[..., start : start + whole._count].set(flat.astype(jnp.int32))
         return dataclasses.replace(self, _indices=indices)
 
+    def _mapped(self, f: Callable[[Array, float], Array], **changes: Any) -> "Evidence":
+        """With `f(array, what stands for a gap in it)` in place of each array of values."""
+        return dataclasses.replace(
+            self,
+            _indices=f(self._indices, -1),
+            _reals={name: f(array, np.nan) for name, array in self._reals.items()},
+            _log_likelihood={name: f(array, 0.0) for name, array in self._log_likelihood.items()},
+            **changes,
+        )
+
+    def _groups(self) -> list[tuple[Int[Array, " members"], "Evidence"]]:
+        """Of packed sequences: the numbers of those in each group, and their padded batch."""
+        packing, lengths = self._packing, self._lengths
+        assert packing is not None
+        assert lengths is not None
+        if (self._indices.shape[:-1], lengths.shape) != ((packing.steps,), (packing.count,)):
+            raise ValueError(
+                "These sequences are so unequal in length that they are held end to end, so they "
+                "cannot be sliced or stacked. Choose the sequences before encoding them."
+            )
+        return _split_into_groups(self)
+
+    def _padded(self) -> "Evidence":
+        """With an axis for the sequences and one for time, even if they were packed."""
+        if (packing := self._packing) is None:
+            return self
+        arrays = jax.tree.leaves((self._indices, self._reals, self._log_likelihood))
+        packing.check_padding(sum(a.size * a.dtype.itemsize for a in arrays) // packing.steps)
+        return _pad(self)
+
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())
 
@@ -128,3 +166,31 @@ class Evidence(eqx.Module):
     def __repr__(self) -> str:
         soft = f", log_likelihood={tuple(self._log_likelihood)}" if self._log_likelihood else ""
         return f"Evidence(batch_shape={self.batch_shape}, keys={self.keys()}{soft})"
+
+
+@jax.jit
+def _split_into_groups(evidence: Evidence) -> list[tuple[Array, Evidence]]:
+    packing, lengths = evidence._packing, evidence._lengths
+    assert packing is not None
+    assert lengths is not None
+
+    def group(number: int, members: Array) -> Evidence:
+        return evidence._mapped(
+            lambda array, blank: packing.split(array, lengths, blank)[number],
+            _ok=None if evidence._ok is None else evidence._ok[members],
+            _lengths=lengths[members],
+            _packing=None,
+        )
+
+    return [(own, group(number, own)) for number, own in enumerate(packing.members(lengths))]
+
+
+@jax.jit
+def _pad(evidence: Evidence) -> Evidence:
+    packing, lengths = evidence._packing, evidence._lengths
+    assert packing is not None
+    assert lengths is not None
+    return evidence._mapped(
+        lambda array, blank: packing.padded(packing.split(array, lengths, blank), lengths, blank),
+        _packing=None,
+    )

@@ -1,5 +1,6 @@
 """The questions that can be put to any model."""
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Iterable, Sequence
@@ -128,7 +129,7 @@ def sample(
     """
     solver = chosen(model, solver)
     shape = tuple(shape) if isinstance(shape, Sequence) else (operator.index(shape),)
-    encoded = None if evidence is None else model.encode(evidence)
+    encoded = None if evidence is None else model.encode(evidence)._padded()
     return ask("_sample", solver, model, encoded, key, shape=shape, length=length)
 
 
@@ -144,9 +145,12 @@ def plan(
     2
     """
     solver = chosen(model, solver)
-    return solver._plan(
-        model, None if evidence is None else model.encode(evidence), _known(model, query)
-    )
+    encoded, query = None if evidence is None else model.encode(evidence), _known(model, query)
+    if encoded is None or encoded._packing is None:
+        return solver._plan(model, encoded, query)
+    plans = [solver._plan(model, group, query) for _, group in encoded._groups()]
+    # The first group has the longest sequence, whose cost is that of a row.
+    return dataclasses.replace(plans[0], bytes=sum(each.bytes for each in plans))
 
 
 @functools.singledispatch

@@ -13,11 +13,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from pgm_jax._src.data.evidence import Evidence, Keys
+from pgm_jax._src.data.indexed import aligned_weights
 from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.data.variables import Discrete
 from pgm_jax._src.errors import IntractableError
 from pgm_jax._src.learning import shards
 from pgm_jax._src.model.base import Model
+from pgm_jax._src.model.dynamic.encoding import check_time_axis
 from pgm_jax._src.numerics.arrays import as_float, concrete, is_traced
 from pgm_jax._src.numerics.sharding import Split, split_of
 
@@ -38,7 +40,10 @@ class Dataset(eqx.Module):
         if data is None:
             raise TypeError("The data must be a frame, a mapping, an array or Evidence, not None.")
         evidence = model.encode(data)
-        batch = evidence.batch_shape
+        batch, sequences = evidence.batch_shape, evidence._lengths is not None
+        if sequences:
+            check_time_axis(evidence)
+        weights = aligned_weights(weights, evidence._labels, sequences=sequences)
 
         def flat(array: Array) -> Array:
             shape = (math.prod(batch), *array.shape[len(batch) :])
@@ -50,7 +55,7 @@ class Dataset(eqx.Module):
             size = math.prod(batch)
             # An explicit axis is in the type of an array even if it has only one device.
             split = split_of((evidence, weights if weights.ndim else None), (size,))
-            if split is not None:
+            if split is not None and evidence._packing is None:
                 return cls(evidence, _spread_weights(split, weights, size, evidence), split)
             if isinstance(weights, np.ndarray):
                 return cls(evidence, as_float(np.full(size, weights)))
@@ -73,6 +78,10 @@ class Dataset(eqx.Module):
 
     def taken(self, rows: Int[Array, " taken"]) -> "Dataset":
         """The rows with these numbers."""
+        if self.evidence._packing is not None:
+            # Packed sequences have fixed places, so the others stay and lose their weight.
+            weights = jnp.zeros_like(self.weights).at[rows].add(self.weights[rows])
+            return Dataset(self.evidence, weights)
         if self.split is None:
             return jax.tree.map(lambda array: array[rows], self)
         return shards.taken(self.split, self, rows)
@@ -100,6 +109,8 @@ class Dataset(eqx.Module):
             return counting
         if (known := concrete(lengths)) is None:
             return None
+        if self.evidence._packing is not None:
+            return counting.repeat(known)
         return counting[:, None] & (np.arange(self.evidence._indices.shape[1]) < known[:, None])
 
     def gaps(self, name: str) -> np.ndarray | None:
@@ -147,6 +158,10 @@ class Dataset(eqx.Module):
         first = np.argwhere(where)[0]
         if self.evidence._lengths is None:
             return f"row {first[0]}"
+        if (packing := self.evidence._packing) is not None and len(where) == packing.steps:
+            starts = np.cumsum([0, *np.asarray(self.evidence._lengths)])
+            number = np.searchsorted(starts, first[0], side="right") - 1
+            first = number, first[0] - starts[number]
         return (
             f"step {first[1]} of sequence {first[0]}" if len(first) > 1 else f"sequence {first[0]}"
         )
@@ -176,13 +191,13 @@ def without(evidence: Evidence, names: tuple[str, ...], *, promise: bool) -> Evi
     schema, dropped = keys.schema, set(names)
     given = set(evidence) - dropped
     observed = given if promise else set(keys.names(keys.observed)) - dropped
-    columns = np.array([variable.name in dropped for variable in schema.discrete], bool)
+    columns = schema.mask(dropped.intersection(schema.columns))
     return dataclasses.replace(
         evidence,
         _keys=Keys.of(schema, given, observed),
         _indices=jnp.where(columns, MISSING, evidence._indices),
         _reals={name: values for name, values in evidence._reals.items() if name in given},
-    )
+    )._with_labels(evidence._labels)
 
 
 @jax.jit

@@ -1,7 +1,9 @@
 """The statistics of a dynamic network: counted from whole sequences, or expected."""
 
 import dataclasses
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, final
 
@@ -63,6 +65,9 @@ class SequenceLearner(Learner):
     def rows(
         self, model: Any, data: Evidence, weights: Array
     ) -> tuple[tuple[Evidence, RowWeights], ...]:
+        if data._packing is not None:
+            groups = [self.rows(model, group, weights[own]) for own, group in data._groups()]
+            return jax.tree.map(lambda *parts: jnp.concatenate(parts), *groups)
         template, schema = model._template, model._network._schema
         steps = steps_of(template, data)
         values = steps.values | {n + INITIAL: steps.values[n] for n in template.initial_names}
@@ -83,6 +88,14 @@ class SequenceLearner(Learner):
     def expected(
         self, model: Any, data: Evidence, weights: Array, solver: Solver | None, key: Key
     ) -> tuple[tuple[NetworkStatistics, ...], Float[Array, " batch"]]:
+        if (packing := data._packing) is not None:
+            groups = [
+                self.expected(model, g, weights[own], solver, key) for own, g in data._groups()
+            ]
+            total = functools.reduce(operator.add, (statistics for (statistics,), _ in groups))
+            return (total,), packing.in_order(
+                [each for _, each in groups], jnp.asarray(data._lengths)
+            )
         solver, network = chosen(model, solver), model._network
         if not isinstance(solver, ForwardBackward | Kalman):
             raise ValueError(

@@ -6,8 +6,9 @@ from typing import Any
 
 import equinox as eqx
 
-from pgm_jax._src.data.encoding import decode, encode
+from pgm_jax._src.data.encoding import decode
 from pgm_jax._src.data.evidence import Evidence
+from pgm_jax._src.data.indexed import encode_indexed
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import Names, Variable
 from pgm_jax._src.model.lowered import FactorGraph, Lowered
@@ -64,8 +65,8 @@ class Model(Printable, eqx.Module):
         >>> round(float(pgm.infer(asia, soft).probs("lung")[0]), 4)
         0.1628
         """
-        return encode(
-            self._schema, values, log_likelihood=log_likelihood, observed=observed, indices=indices
+        return encode_indexed(
+            self._schema, values, log_likelihood, observed=observed, indices=indices
         )
 
     def decode(self, evidence: Any) -> dict[str, Any]:
@@ -73,7 +74,7 @@ class Model(Printable, eqx.Module):
 
         A missing state is None. This runs on the host, so not under `jit`.
         """
-        return decode(self.encode(evidence))
+        return decode(self.encode(evidence)._padded())
 
 
 class FactorModel(Model):

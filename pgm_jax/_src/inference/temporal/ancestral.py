@@ -1,6 +1,7 @@
-"""Drawing each variable given its parents, one step after another."""
+"""Filling each variable's gaps given its parents, one step after another."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import jax
 from jax import lax
@@ -8,8 +9,8 @@ from jaxtyping import PRNGKeyArray
 
 from pgm_jax._src.inference.temporal.recurrences import prepended
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
-from pgm_jax._src.model.dynamic.steps import Steps, Values, at_time
-from pgm_jax._src.model.dynamic.template import Rule
+from pgm_jax._src.model.dynamic.steps import Steps, Values, at_time, without_gaps
+from pgm_jax._src.model.dynamic.template import Rule, Template
 
 
 def completed(model: DynamicNetwork, steps: Steps, key: PRNGKeyArray) -> Values:
@@ -17,17 +18,45 @@ def completed(model: DynamicNetwork, steps: Steps, key: PRNGKeyArray) -> Values:
 
     This is a posterior draw if nothing that was observed descends from a gap.
     """
-    template, (time, batch) = model._template, steps.active.shape
+    time, batch = steps.active.shape
 
-    def fill(rules: Sequence[Rule], values: Values, key: PRNGKeyArray) -> tuple[Values, Values]:
-        values = slice_completed(model, rules, values, steps.given, key, (batch,))
+    def drawn(rules: Sequence[Rule], values: Values, key: PRNGKeyArray) -> Values:
+        return slice_completed(model, rules, values, steps.given, key, (batch,))
+
+    return _step_by_step(model._template, steps, drawn, jax.random.split(key, time))
+
+
+def at_peaks(model: DynamicNetwork, steps: Steps, names: Collection[str]) -> Values:
+    """These Real variables, with each gap at its most probable value given its parents."""
+
+    def peaked(rules: Sequence[Rule], values: Values, _: None) -> Values:
+        values = dict(values)
+        for rule in rules:
+            if (name := rule.child.name) in names:
+                cpd: Any = model._network[rule.key]
+                parents = [without_gaps(values[parent.name]) for parent in rule.parents]
+                values[name] = cpd._peak(values[name], parents)
+        return values
+
+    found = _step_by_step(model._template, steps, peaked, None)
+    return {name: found[name] for name in names}
+
+
+def _step_by_step(
+    template: Template,
+    steps: Steps,
+    filled: Callable[[Sequence[Rule], Values, Any], Values],
+    keys: PRNGKeyArray | None,
+) -> Values:
+    def fill(rules: Sequence[Rule], values: Values, key: Any) -> tuple[Values, Values]:
+        values = filled(rules, values, key)
         carried = {v.prev.name: values[v.name] for v in template.carried}
         return carried, {rule.child.name: values[rule.child.name] for rule in rules}
 
-    def step(carried: Values, now: tuple[Values, PRNGKeyArray]) -> tuple[Values, Values]:
+    def step(carried: Values, now: tuple[Values, Any]) -> tuple[Values, Values]:
         return fill(template.later, now[0] | carried, now[1])
 
-    inputs = steps.values, jax.random.split(key, time)
+    inputs = steps.values, keys
     carried, start = fill(template.first, *at_time(inputs, 0))
     return prepended(start, lax.scan(step, carried, at_time(inputs, slice(1, None)))[1])
 

@@ -83,7 +83,8 @@ def chain_of(
         steps: The evidence.
         message: `(*interface, batch)`: the log-belief that resumed steps start from.
         keep: Discrete variables that must have an axis, though they are known or childless.
-        peaked: Childless variables whose gaps take their most probable values.
+        peaked: Variables whose gaps take their most probable values. They are childless, or
+            else `linear_parents`.
         every_rule: A rule that the evidence cannot touch gives a factor of ones, not none.
     """
     template = model._template
@@ -100,7 +101,7 @@ def chain_of(
             cpd, name = model._network[rule.key], rule.child.name
             needed = name in hidden or name in steps.given
             if needed or every_rule or name in peaked:
-                found.append(_term(cpd, rule, values, hidden, needed, name in peaked))
+                found.append(_term(cpd, rule, values, hidden, needed, peaked))
             read = [values[p] for p in names_of(rule.parents) if current(p) not in hidden]
             own = values[name]
             counts = name in hidden or ~missing(own).all(tuple(range(2, own.ndim)))
@@ -139,6 +140,21 @@ def arguments(
     return found
 
 
+def linear_parents(model: DynamicNetwork) -> tuple[str, ...]:
+    """The Real variables that have children, if all those children are linear-Gaussian.
+
+    A mode can then fill their gaps one step after another, as in an autoregressive forecast.
+    """
+    template, found = model._template, {}
+    for rule in (*template.first, *template.later):
+        reals = [p.name for p in rule.parents if isinstance(p, Real)]
+        own = dict.fromkeys(current(name) for name in reals if not template.is_input(name))
+        if own and not model._network[rule.key]._is_linear:
+            return ()
+        found |= own
+    return tuple(found)
+
+
 def best_values(model: DynamicNetwork, rule: Rule, steps: Steps, hidden: Collection[str]) -> Array:
     """A childless variable with its gaps at their most probable, given all its parents."""
     cpd, values = model._network[rule.key], steps.values
@@ -159,19 +175,24 @@ def _term(
     values: Mapping[str, Array],
     hidden: Collection[str],
     needed: bool,
-    maximize: bool,
+    peaked: Collection[str],
 ) -> Term:
     scope = tuple(name for name in names_of(rule.parents) if current(name) in hidden)
     sizes = [p.cardinality for p in rule.parents if isinstance(p, Discrete) and p.name in scope]
     name, constant = rule.child.name, len(scope) == len(rule.parents)
-    value = values[name]
+    value, maximize = values[name], name in peaked
     if name in hidden:
         table = _enumerated(cpd, rule, values, scope)
         return Term((*scope, name), table[0] if constant else table, rule)
     if maximize and isinstance(rule.child, Real):
         *parents, _ = arguments((*rule.parents, rule.child), values, scope)
         shape = (len(value), *sizes, *value.shape[1:])
-        peak = _peak(cpd, rule, values, parents, jnp.broadcast_to(_spaced(value, scope), shape))
+        spread = jnp.broadcast_to(_spaced(value, scope), shape)
+        if any(current(parent) in peaked for parent in names_of(rule.parents)):
+            # The height of a linear-Gaussian peak is the same whatever fills its parents' gaps.
+            peak = cpd._peak(spread, parents)
+        else:
+            peak = _peak(cpd, rule, values, parents, spread)
         return Term(scope, cpd._log_marginal(lax.stop_gradient(peak), parents), rule)
     unseen = (
         _enumerated(cpd, rule, values, scope).max(-2) if maximize else jnp.zeros((1, *sizes, 1))

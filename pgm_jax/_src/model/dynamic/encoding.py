@@ -1,6 +1,7 @@
 """From padded or ragged sequences to `Evidence`."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,9 +13,13 @@ from jaxtyping import Array
 from pgm_jax._src.data.columns import tabular
 from pgm_jax._src.data.encoding import encode
 from pgm_jax._src.data.evidence import Evidence, Keys
+from pgm_jax._src.data.indexed import encode_indexed
+from pgm_jax._src.data.ragged import Packing
+from pgm_jax._src.data.row_labels import RowLabels
 from pgm_jax._src.data.schema import Schema
+from pgm_jax._src.data.sequence_column import Runs, split_off_sequences
 from pgm_jax._src.data.states import MISSING, unmasked
-from pgm_jax._src.data.variables import Discrete, Names, name_of, names_of
+from pgm_jax._src.data.variables import Discrete, Names, event_of, name_of, names_of
 from pgm_jax._src.numerics.arrays import concrete
 
 
@@ -28,21 +33,116 @@ def encode_sequences(
 ) -> Evidence:
     """Check and pack sequences. The arguments are those of `DynamicNetwork.encode`."""
     soft = dict(log_likelihood or {})
-    if (pieces := _pieces(values, soft)) is not None:
-        if lengths is not None:
-            raise ValueError("A list of sequences has its own lengths, so takes no lengths=.")
-        parts = [encode(schema, own, log_likelihood=ll, indices=indices) for own, ll in pieces]
+    values, runs = (values, None) if isinstance(values, Evidence) else split_off_sequences(values)
+    pieces = None if runs is not None else _pieces(values, soft)
+    if lengths is not None and (runs is not None or pieces is not None):
+        given = "A list of sequences" if runs is None else "A table with a (sequence) column"
+        raise ValueError(f"{given} has its own lengths, so takes no lengths=.")
+    if runs is not None:
+        evidence = from_runs(encode_indexed(schema, values, soft, indices=indices), runs)
+    elif pieces is not None:
+        parts = [encode_indexed(schema, own, ll, indices=indices) for own, ll in pieces]
         evidence = _stacked(schema, parts)
     elif lengths is None and getattr(values, "_lengths", None) is None:
-        evidence = _whole(encode(schema, values, log_likelihood=soft, indices=indices))
+        _check_columns(schema, values)
+        evidence = _whole(encode_indexed(schema, values, soft, indices=indices))
     elif lengths is None and not soft:
-        evidence = encode(schema, values)
+        evidence = _recoded(schema, values, ())
     else:
-        lengths = _checked_lengths(values._lengths if lengths is None else lengths)
-        soft = {key: _without_junk(value, lengths, 1, 0.0) for key, value in soft.items()}
-        values = _values_without_junk(schema, values, lengths)
-        evidence = _padded(encode(schema, values, log_likelihood=soft, indices=indices), lengths)
+        evidence = _with_lengths(schema, values, soft, indices, lengths)
     return _promised(evidence, observed) if observed else evidence
+
+
+def from_runs(steps: Evidence, runs: Runs) -> Evidence:
+    """The sequences in a table of steps: a padded batch or, if that would be wasteful, packed."""
+    lengths = runs.lengths
+    if steps._indices.shape[:-1] != (lengths.sum(),):
+        raise ValueError(
+            f"The (sequence) column has {lengths.sum():,} rows, but the values have the leading "
+            f"shape {steps._indices.shape[:-1]}."
+        )
+
+    def padded(array: Any, blank: float) -> Array:
+        active = np.arange(lengths.max(initial=0)) < lengths[:, None]
+        whole = np.full((*active.shape, *array.shape[1:]), blank, array.dtype)
+        if (known := concrete(array)) is None:
+            return jnp.asarray(whole).at[active].set(array)
+        whole[active] = known
+        return jnp.asarray(whole)
+
+    packing = Packing.of(lengths)
+    evidence = steps._mapped(padded) if packing is None else steps
+    evidence = dataclasses.replace(
+        evidence, _ok=None, _lengths=jnp.asarray(lengths.astype(np.int32)), _packing=packing
+    )
+    return evidence._with_labels(RowLabels(steps._labels.rows, sequences=runs.names))
+
+
+def check_time_axis(evidence: Evidence) -> None:
+    """Refuse to learn from `(n, 1)` values, which are most likely one sequence as a column."""
+    *batch, time, _ = evidence._indices.shape
+    if time == 1 and batch and batch[-1] > 1 and evidence._labels.sequences is None:
+        raise ValueError(
+            f"Values with the leading shape {(*batch, time)} could be one sequence of "
+            f"{batch[-1]:,} steps as a column, or {batch[-1]:,} sequences of one step. For the "
+            "first, drop the last axis with .squeeze(-1). For the second, which says nothing of "
+            "the transitions, pass model.encode(values, lengths=1)."
+        )
+
+
+def _check_columns(schema: Schema, values: Any) -> None:
+    """Refuse `(n, 1)` beside `(n,)`, which would broadcast to n sequences of n steps."""
+    shapes = {}
+    for key, value in values.items() if isinstance(values, Mapping) else ():
+        shape = getattr(value, "shape", ())
+        shapes[shape[: len(shape) - len(event_of(schema[key]))]] = name_of(key)
+    for shape, name in shapes.items():
+        if (
+            shape[1:] == (1,)
+            and shape[0] > 1
+            and shape[:1] in shapes
+            and shape[:1] * 2 not in shapes
+        ):
+            raise ValueError(
+                f"{name!r} has the leading shape {shape} and {shapes[shape[:1]]!r} {shape[:1]}, "
+                f"which could be one sequence or {shape[0]:,}. For one, drop the last axis with "
+                ".squeeze(-1). For many, broadcast the values to (batch, time)."
+            )
+
+
+def _recoded(schema: Schema, evidence: Evidence, observed: Names | bool) -> Evidence:
+    """Sequences that were encoded already, perhaps for another model."""
+    if evidence._keys.schema == schema and not observed:
+        return evidence
+    if evidence._packing is None:
+        return encode(schema, evidence, observed=observed)._with_labels(evidence._labels)
+    shape = {name: getattr(evidence, name) for name in ("_ok", "_lengths", "_packing")}
+    steps = encode(schema, dataclasses.replace(evidence, **dict.fromkeys(shape)), observed=observed)
+    return dataclasses.replace(steps, **shape)._with_labels(evidence._labels)
+
+
+def _with_lengths(
+    schema: Schema, values: Any, soft: Mapping[Any, Any], indices: bool, lengths: Any
+) -> Evidence:
+    """Padded values with these lengths, or else with their own."""
+    kept = values._labels if lengths is None else None
+    values = values._padded() if isinstance(values, Evidence) else values
+    lengths = _checked_lengths(values._lengths if lengths is None else lengths)
+    soft = {key: _without_junk(value, lengths, 1, 0.0) for key, value in soft.items()}
+    values = _values_without_junk(schema, values, lengths)
+    whole = encode_indexed(schema, values, soft, indices=indices)
+    evidence = _padded(whole, lengths)
+    if kept is not None and evidence.batch_shape == values.batch_shape:
+        return evidence._with_labels(kept)
+    if (
+        not evidence.batch_shape
+        and whole._labels.rows is not None
+        and concrete(lengths) is not None
+    ):
+        return evidence._with_labels(RowLabels(whole._labels.rows[: int(lengths)]))
+    if whole._labels.sequences is not None and evidence.batch_shape == whole._indices.shape[:1]:
+        return evidence._with_labels(RowLabels(sequences=whole._labels.sequences))
+    return evidence._with_labels(RowLabels(sequences=range(math.prod(evidence.batch_shape))))
 
 
 def has_gap(evidence: Evidence, name: str) -> np.ndarray | None:
@@ -102,7 +202,7 @@ def _whole(evidence: Evidence) -> Evidence:
         evidence = jax.tree.map(lambda a: jnp.broadcast_to(a, (steps, *a.shape)), evidence)
     *batch, time, _ = evidence._indices.shape
     lengths = jnp.asarray(np.full(batch, time, np.int32))
-    return dataclasses.replace(evidence, _ok=None, _lengths=lengths)
+    return dataclasses.replace(evidence, _ok=None, _lengths=lengths)._with_labels(evidence._labels)
 
 
 def _stacked(schema: Schema, parts: Sequence[Evidence]) -> Evidence:
@@ -112,33 +212,40 @@ def _stacked(schema: Schema, parts: Sequence[Evidence]) -> Evidence:
                 f"Sequence {number} of the list needs one leading axis, for time, but has the "
                 f"leading shape {part._indices.shape[:-1]}."
             )
-    longest = max(len(part._indices) for part in parts)
+    sizes = np.array([len(part._indices) for part in parts])
 
     def stack(arrays: Sequence[Any], blank: float) -> Array:
-        known = [array if array is None else concrete(array) for array in arrays]
-        traced = any(a is not None and k is None for a, k in zip(arrays, known, strict=True))
         like = next(array for array in arrays if array is not None)
-        joined: Any = np.full((len(arrays), longest, *like.shape[1:]), blank, like.dtype)
-        for row, array in enumerate(arrays if traced else known):
-            if array is not None and traced:
-                joined = jnp.asarray(joined).at[row, : len(array)].set(array)
-            elif array is not None:
-                joined[row, : len(array)] = array
-        return jnp.asarray(joined)
+        filled = [
+            np.full((size, *like.shape[1:]), blank, like.dtype) if array is None else array
+            for size, array in zip(sizes, arrays, strict=True)
+        ]
+        known = list(map(concrete, filled))
+        traced = any(array is None for array in known)
+        return jnp.concatenate(filled) if traced else jnp.asarray(np.concatenate(known))  # pyright: ignore
 
     def stack_named(mappings: Sequence[Mapping[str, Array]], blank: float) -> dict[str, Array]:
         names = dict.fromkeys(name for mapping in mappings for name in mapping)
         return {name: stack([mapping.get(name) for mapping in mappings], blank) for name in names}
 
     given = np.any([part._keys.given for part in parts], 0)
-    lengths = [len(p._indices) if p._lengths is None else p._lengths for p in parts]
-    return Evidence(
+    steps = Evidence(
         Keys(schema, given, np.all([part._keys.observed for part in parts], 0)),
         stack([part._indices for part in parts], MISSING),
         stack_named([part._reals for part in parts], np.nan),
         stack_named([part._log_likelihood for part in parts], 0.0),
-        _lengths=jnp.asarray(lengths, jnp.int32),
     )
+    indexes = [part._labels.rows for part in parts]
+    if all(index is not None for index in indexes):
+        steps = steps._with_labels(RowLabels(indexes[0].append(indexes[1:])))  # pyright: ignore
+    evidence = from_runs(steps, Runs(range(len(parts)), sizes))
+    lengths = [len(p._indices) if p._lengths is None else p._lengths for p in parts]
+    known = concrete(lengths)
+    if known is not None and (known == sizes).all():
+        return evidence
+    # Some of the sequences came with padding of their own.
+    padded = dataclasses.replace(evidence._padded(), _lengths=jnp.asarray(lengths, jnp.int32))
+    return padded._with_labels(RowLabels(sequences=range(len(parts))))
 
 
 def _checked_lengths(lengths: Any) -> np.ndarray | Array:
@@ -214,18 +321,14 @@ def _blanked(evidence: Evidence, lengths: Array, time: int) -> Evidence:
     def blanked(array: Array, blank: float) -> Array:
         return jnp.where(active.reshape(*active.shape, *(1,) * (array.ndim - rank)), array, blank)
 
-    return Evidence(
-        evidence._keys,
-        blanked(evidence._indices, MISSING),
-        {name: blanked(array, jnp.nan) for name, array in evidence._reals.items()},
-        {name: blanked(array, 0.0) for name, array in evidence._log_likelihood.items()},
-        _lengths=lengths,
-    )
+    return evidence._mapped(blanked, _ok=None, _lengths=lengths)
 
 
 def _promised(evidence: Evidence, observed: Names | bool) -> Evidence:
+    if evidence._packing is not None:
+        return _recoded(evidence._keys.schema, evidence, observed)
     for name in evidence.keys() if observed is True else names_of(observed or ()):
         if name in evidence and (gaps := has_gap(evidence, name)) is not None and gaps.any():
             raise ValueError(f"{name!r} is listed as observed, but has missing values.")
     keys = encode(evidence._keys.schema, evidence, observed=observed)._keys
-    return dataclasses.replace(evidence, _keys=keys)
+    return dataclasses.replace(evidence, _keys=keys)._with_labels(evidence._labels)

@@ -155,8 +155,9 @@ class DynamicNetwork(Model):
 
         Args:
             values: A mapping from names to arrays with the leading axes `(*batch, time)`, or to
-                lists of sequences of unequal length. Or a data frame with a row for each step, or
-                a list with a frame or a mapping for each sequence. Without a time axis, one step.
+                lists of sequences of unequal length. Or a data frame with a row for each step, in
+                which a `(sequence)` column tells several apart, or a list with a frame or a mapping
+                for each sequence. Without a time axis, one step.
             log_likelihood: Soft evidence: an unnormalised `(*batch, time, states)` array by name.
             observed: Variables that are promised to have no gaps, or True for all that have values.
             indices: Integers are indices even for variables whose labels are other numerals.
