@@ -6,6 +6,7 @@ import pathlib
 
 import pytest
 
+import pgm_jax as pgm
 from pgm_jax._src.cli.main import main
 
 HUGIN = """net { }
@@ -71,3 +72,15 @@ def test_unused_columns_come_back_as_text(predict):
         list(zip(["id", "ill (given)", "note", "note (given)", "ill"], cells, strict=True))
         for cells in (["007", "no", "a;\nb", "c", "no"], ["008", "yes", "'=1+1", "-2", "no"])
     ]
+
+
+def test_a_row_of_gaps_changes_no_fit(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    side, x = pgm.Discrete("side", ["a", "b"]), pgm.Real("x")
+    pgm.save(start := pgm.BayesianNetwork([pgm.Table(side), pgm.LinearGaussian(x)]), "m.pgm")
+    pathlib.Path("d.csv").write_text("side,x\na,1\n,\nb,2\nb,3\nb,6\n")
+    assert main(["fit", "m.pgm", "d.csv", "-o", "out.pgm"]) == 0
+    assert "ClosedForm" in capsys.readouterr().out
+    for model in (pgm.load("out.pgm"), pgm.fit(start, pgm.load_data("d.csv", start)).model):
+        found = model["side"].probs[0], model["x"].bias.item(), model["x"].cov.item()
+        assert found == pytest.approx((0.25, 3, 3.5), 1e-5)

@@ -83,12 +83,16 @@ def declared(network):
 
 
 @pytest.mark.filterwarnings("ignore:.*aGrUM")
-def test_bayes_files_from_pyagrum(tmp_path):
+@pytest.mark.parametrize("line_end", ["\n", " \r\n"])
+def test_bayes_files_from_pyagrum(tmp_path, load, line_end):
     theirs = declared(gum.BayesNet())
     theirs.addArcs([("b", "c"), ("d", "c"), ("a", "c"), ("b", "a")])
     theirs.generateCPTs()
     gum.saveBN(theirs, str(tmp_path / "m.uai"))
-    for cpd in pgm.load(tmp_path / "m.uai").cpds:
+    text = (tmp_path / "m.uai").read_text()
+    with pytest.raises(pgm.FormatError, match="laid out as aGrUM"):
+        load("m.uai", text.replace("\n  ", "\n"))
+    for cpd in load("m.uai", text.replace("\n", line_end)).cpds:
         names = [list(SIZES)[int(v.name)] for v in (*cpd.parents, cpd.child)]
         assert_same_entries(theirs.cpt(names[-1]), names, np.asarray(cpd.probs))
 

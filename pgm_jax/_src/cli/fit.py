@@ -14,6 +14,8 @@ from pgm_jax._src.atomic import check_replaceable
 from pgm_jax._src.cli.arguments import data_chunks, model_from, whole_data
 from pgm_jax._src.cli.output import report, write_model
 from pgm_jax._src.cli.solvers import key_from, solver_from
+from pgm_jax._src.learning.closed_form import without_empty_rows
+from pgm_jax._src.learning.dataset import Dataset
 from pgm_jax._src.wording import counted, listed
 
 
@@ -87,11 +89,11 @@ def _counted(options: argparse.Namespace, model: Any) -> tuple[Any, int]:
     # A pipe can be read only once, so it could not be read again on finding a gap.
     streams = isinstance(model, pgm.BayesianNetwork) and os.path.isfile(options.data)
     for chunk in data_chunks(options, model) if streams else ():
-        reals = (chunk[v] for v in model.variables if isinstance(v, pgm.Real))
-        if (np.asarray(chunk.indices) < 0).any() or any(np.isnan(x).any() for x in reals):
+        data = without_empty_rows(Dataset.of(model, chunk, None))
+        if not data.complete():
             return None, 0
         try:
-            part = pgm.statistics(model, chunk)
+            part = pgm.statistics(model, data.evidence, weights=data.weights)
         except ValueError as error:
             raise ValueError(f"{options.data}, from row {rows:,} on: {error}") from None
         total, rows = part if total is None else total + part, rows + math.prod(chunk.batch_shape)

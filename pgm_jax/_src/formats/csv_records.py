@@ -10,22 +10,22 @@ from typing import NamedTuple
 from pgm_jax._src.formats.limits import LINE_CHARACTERS
 from pgm_jax._src.formats.source import Source
 
+_BATCH = 64
+"""The records that are parsed at once."""
+
 
 class Row(NamedTuple):
     """A record as cells and as the text that they came from.
 
-    `line` is where it starts. `blank` is the line of an empty row just before it, or 0.
+    It takes the lines from `line` to `last`. `blank` is the line of an empty row just before it,
+    or 0.
     """
 
     line: int
+    last: int
     cells: list[str]
     text: str
     blank: int = 0
-
-    @property
-    def is_wrapped(self) -> bool:
-        """Whether it takes more than one line."""
-        return "\n" in self.text[:-1]
 
 
 def parse_records(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
@@ -35,30 +35,36 @@ def parse_records(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
     is still open takes it in.
     """
     lines, texts = itertools.tee(itertools.chain(lines, "\n"))
-    reader, done = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
+    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
     while True:
+        batch, failure = [], None
         # The limit on a cell belongs to the whole process, so it is raised only while we parse.
         usual_limit = csv.field_size_limit(LINE_CHARACTERS)
         try:
-            cells = next(reader, None)
+            for cells in itertools.islice(reader, _BATCH):
+                last = reader.line_num
+                count = last + 1 - line
+                text = next(texts) if count == 1 else "".join(itertools.islice(texts, count))
+                batch.append(Row(line, last, cells, text))
+                line = last + 1
+        except csv.Error as error:
+            failure = error
         finally:
             csv.field_size_limit(usual_limit)
-        if cells is None:
+        yield from batch
+        if failure:
+            raise failure
+        if not batch:
             return
-        count = reader.line_num - done
-        text = next(texts) if count == 1 else "".join(itertools.islice(texts, count))
-        yield Row(done + 1, cells, text)
-        done += count
 
 
 def checked_records(source: Source, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
     """Every record, or an error where a stray quote has joined several into one."""
-    line = 1
+    last = 0
     try:
         for row in parse_records(lines, delimiter):
-            line = row.line + 1
-            if '"' in row.text and row.is_wrapped:
-                line = row.line + row.text.count("\n")
+            last = row.last
+            if last > row.line:
                 if row.text.endswith("\n\n"):
                     raise source.error(row.line, "A quote is opened and never closed.")
                 if not _well_quoted(delimiter).fullmatch(row.text):
@@ -66,15 +72,14 @@ def checked_records(source: Source, lines: Iterable[str], delimiter: str) -> Ite
             yield row
     except csv.Error:
         cause = f"A cell is over the limit of {LINE_CHARACTERS:,} characters. Is a quote left open?"
-        raise source.error(line, cause) from None
+        raise source.error(last + 1, cause) from None
 
 
 def stray_quote(source: Source, row: Row) -> Exception:
     """The error for a record that has taken in the rows after it."""
-    last = row.line + row.text.count("\n") - 1
     return source.error(
         row.line,
-        f"A quote opened in this row runs on to line {last}, and takes in the rows between. "
+        f"A quote opened in this row runs on to line {row.last}, and takes in the rows between. "
         'Close it or delete it. Inside quotes, a quote is written "".',
     )
 

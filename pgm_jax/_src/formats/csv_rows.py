@@ -78,7 +78,9 @@ def _rows(records: Iterator[Row], width: int, independent: bool) -> Iterator[Row
                 if spacing:
                     row = row._replace(blank=last)
                 else:
-                    yield from (Row(line, [""] * width, "") for line in range(first, last + 1))
+                    yield from (
+                        Row(line, line, [""] * width, "") for line in range(first, last + 1)
+                    )
                 first, spacing = 0, not independent
             yield row
         else:
@@ -87,7 +89,7 @@ def _rows(records: Iterator[Row], width: int, independent: bool) -> Iterator[Row
             spacing = spacing or len(row.cells) < max(width, 2)
     # The last record was the empty line that the parser adds, so this is about the one before.
     if lone_gaps:
-        yield Row(first, [""] * width, "")
+        yield Row(first, first, [""] * width, "")
 
 
 def _without_blank_lines(source: Source, rows: Iterator[Row]) -> Iterator[Row]:

@@ -74,6 +74,7 @@ class _Table:
             for v in schema.discrete
             if v.name in self._places and all(map(NUMERAL.fullmatch, v.states))
         }
+        # The first line on which each number of cells was seen.
         self._lengths: dict[int, int] = {}
         self.totals = TotalsCheck(file.source)
         self._check_no_rows_inside(file.header)
@@ -99,13 +100,15 @@ class _Table:
         """Refuse a row whose cells may not stand under their titles."""
         most = len(self._titles)
         for row in block:
-            line, cells, text, _ = row
-            if len(cells) < self._width or any(map(str.strip, cells[most:])):
-                raise self._wrong_length(line, len(cells))
-            if cells[self._width - 1].strip() or len(cells) <= most:
-                self._lengths.setdefault(max(len(cells), most), line)
-            if '"' in text:
+            if row.last > row.line:
                 self._check_no_rows_inside(row)
+            cells = row.cells
+            if len(cells) == most and most in self._lengths:
+                continue
+            if len(cells) < self._width or any(map(str.strip, cells[most:])):
+                raise self._wrong_length(row.line, len(cells))
+            if cells[self._width - 1].strip() or len(cells) <= most:
+                self._lengths.setdefault(max(len(cells), most), row.line)
         # An empty cell beyond the header may have been pushed there by a stray delimiter, as in
         # `1,80,35,` under `height,age,note`. Labels would show the shift, but numbers do not.
         if len(self._lengths) > 1 and (self._reals or self._numerals):
@@ -119,7 +122,7 @@ class _Table:
 
     def _check_no_rows_inside(self, row: Row) -> None:
         """Two stray quotes can be valid CSV. They show by lines that are whole rows themselves."""
-        if not row.is_wrapped:
+        if row.last == row.line:
             return
         first, *others = (line.split(self._file.delimiter) for line in row.text.split("\n")[:-1])
         is_header = row is self._file.header and len(first) >= self._width

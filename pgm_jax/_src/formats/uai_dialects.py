@@ -16,9 +16,11 @@ from pgm_jax._src.model.bayesian_network import BayesianNetwork
 
 Scopes = Sequence[tuple[Discrete, ...]]
 
-# aGrUM does not sign its files, but no other tool lays them out like this.
+# aGrUM does not sign its files. It shows by the three spaces and the name after each scope, and
+# by the indented rows of its tables.
 _AGRUM_BAYES = re.compile(
-    r"\s*+BAYES\n\d++\n[\d ]++\n\d++\n(?:[\d ]++(?<=\d   )# [^\n]*+\n)++\n\n\d++\n  \d"
+    r"\s*+BAYES\s++\d++\s++[\d ]++\s++\d++ *+\n"
+    r"(?:[\d ]++(?<=\d   )# [^\n]*+\n)++\s*+\d++ *+\n(?P<indent>  \d)?"
 )
 _AGRUM_MARKOV = re.compile(r"\s*+MARKOV\s++\d++ # nbr Nodes")
 _AGRUM_ORDER = re.compile(r"^ *+\d++ # \{([\d, ]*+)\}", re.MULTILINE)
@@ -28,7 +30,15 @@ def reordered_from_agrum(
     source: Source, scopes: Scopes, tables: Sequence[np.ndarray]
 ) -> Sequence[np.ndarray]:
     """Tables that were read by the rule, put right if aGrUM wrote them."""
-    if _AGRUM_BAYES.match(source.text) and any(len(scope) > 2 for scope in scopes):
+    layout = _AGRUM_BAYES.match(source.text)
+    if layout and any(len(scope) > 2 for scope in scopes):
+        if not layout["indent"]:
+            raise source.error(
+                0,
+                "The scopes are laid out as aGrUM writes them, but the tables are not. In aGrUM's "
+                "files the first parent varies fastest, and by the format's rule the last does. "
+                "Save the network as BIF or, if it follows the rule, delete the comments.",
+            )
         source.warn("It was read in the order of aGrUM 3.3, whose first parent varies fastest.")
         orders = [names_of((*scope[-1:], *scope[:-1])) for scope in scopes]
     elif _AGRUM_MARKOV.match(source.text):

@@ -58,9 +58,10 @@ def parse(path: Path, encoding: str | None) -> Element:
     if encoding is None and (declared := _DECLARED_ENCODING.match(raw)):
         encoding = declared[1].decode()
     try:
-        text = decoded_source(source.name, raw, encoding).text
-    except LookupError:
+        "".encode(encoding or "utf-8")
+    except (LookupError, UnicodeError):
         raise source.error(1, undecodable("in an encoding that XML readers know")) from None
+    text = decoded_source(source.name, raw, encoding).text
     content = _ILL_FORMED.sub(lambda match: "\n" * match[0].count("\n"), text)
     open_elements = [Element(source, 1, "", {})]
 

@@ -1,11 +1,14 @@
 """Fitting in one pass over complete data."""
 
+import dataclasses
 from typing import Any, final
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.inference.solver import Solver
 from pgm_jax._src.learning import faults
 from pgm_jax._src.learning.dataset import Dataset
@@ -16,6 +19,7 @@ from pgm_jax._src.learning.networks import other_names
 from pgm_jax._src.learning.rules import Rules
 from pgm_jax._src.learning.shards import unplaced
 from pgm_jax._src.learning.statistics import Statistics, counted_statistics
+from pgm_jax._src.numerics.arrays import is_traced
 from pgm_jax._src.wording import listed
 
 
@@ -61,9 +65,25 @@ def complete_statistics(model: Any, data: Dataset, user: str, remedy: str) -> St
         faults.refuse_gaps(data, user, remedy)
     found = counted_statistics(model, data)
     if faults.failed(found.ok):
+        data = without_empty_rows(data)
+        found = counted_statistics(model, data)
+    if faults.failed(found.ok):
         faults.refuse_gaps(data, user, remedy)
         faults.refuse_data(model, data, None, None, structural=True)
     return found if data.split is None else unplaced(found)
+
+
+def without_empty_rows(data: Dataset) -> Dataset:
+    """With no weight on rows that have no values, to which every model gives probability 1."""
+    evidence = data.evidence
+    is_table = evidence._lengths is None and not evidence._log_likelihood
+    if not is_table or data.split is not None or is_traced(data):
+        return data
+    gaps = [np.asarray(evidence._indices) == MISSING, *map(np.isnan, evidence._reals.values())]
+    empty = np.all([gap.all(tuple(range(1, gap.ndim))) for gap in gaps], axis=0)
+    if empty.all() or not empty.any():
+        return data
+    return dataclasses.replace(data, weights=jnp.where(empty, 0, data.weights))
 
 
 @jax.jit
