@@ -8,7 +8,7 @@ import numpy as np
 from pgm_jax._src.data.variables import Discrete
 from pgm_jax._src.model import zeros
 from pgm_jax._src.model.table import Table
-from pgm_jax._src.numerics.leaves import built
+from pgm_jax._src.numerics.leaves import LogLeaf, built
 from pgm_jax._src.static import Mask
 
 _ROW_TOLERANCE = 1e-3
@@ -37,7 +37,7 @@ def sound_tables(
                     Table,
                     child=child,
                     parents=tuple(parents),
-                    _leaf=leaves[place],
+                    _leaf=LogLeaf(leaves.values[place], leaves.marks[place]),
                     _support=None if are_full[place] else Mask(support[place]),
                     _tie=None,
                 )

@@ -74,7 +74,7 @@ def probabilities(cpd: CPD, allowance: Allowance) -> tuple[_Scope, np.ndarray, n
 
 def factors_of(model: MarkovNetwork) -> list[TextTable]:
     """The values of each factor."""
-    return [_as_text(*table, model._tables.dtype) for table in factor_values(model)]
+    return [_as_text(*table, model._table_array.dtype) for table in factor_values(model)]
 
 
 def factor_values(

@@ -25,7 +25,7 @@ from pgm_jax._src.model.base import Model
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.numerics.arrays import concrete, is_traced
 from pgm_jax._src.numerics.families.proportions import Dirichlet
-from pgm_jax._src.numerics.leaves import log_leaf
+from pgm_jax._src.numerics.leaves import log_of
 from pgm_jax._src.wording import listed
 
 
@@ -54,7 +54,7 @@ def conjugate_posterior(
     for network, statistics, rules in parts:
         layout, bare = network._structure.layout, _tables_without_prior(network, rules)
         if rules.pseudocounts is not None:
-            logs = log_leaf(rules.pseudocounts + statistics.counts.value)
+            logs = log_of(rules.pseudocounts + statistics.counts.value)
             logs = logs if (known := concrete(logs)) is None else known
             for name, number in network._structure.tables.items():
                 if name not in bare:

@@ -20,7 +20,6 @@ from pgm_jax._src.learning.networks import (
 from pgm_jax._src.learning.prior_forms import conjugate, log_density
 from pgm_jax._src.learning.priors import AddedVariance
 from pgm_jax._src.learning.rules import Rules, Treatment
-from pgm_jax._src.model import zeros
 from pgm_jax._src.model.markov_network import MarkovNetwork
 from pgm_jax._src.wording import listed
 
@@ -59,7 +58,7 @@ def maximized(network: Network, statistics: NetworkStatistics, rules: Rules) -> 
     present = layout.support & (counts > 0)
     totals = row_totals(layout, jnp.where(present, counts, 0))
     logs = jnp.log(jnp.where(present, counts, 1) / jnp.where(present, totals, 1))
-    logs = jnp.where(layout.support & ~(present & (logs > -jnp.inf)), zeros.ZERO, logs)
+    logs = jnp.where(layout.support & ~present, -jnp.inf, logs)
     tables = jnp.where(rules.frozen_entries | (totals == 0), network._tables, logs)
     return with_parameters(network, tables, maximized_stacks(network, statistics, rules))
 

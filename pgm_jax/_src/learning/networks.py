@@ -5,11 +5,13 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.markov_network import MarkovNetwork
+from pgm_jax._src.numerics.leaves import LogLeaf, immovable
 
 Network = BayesianNetwork | MarkovNetwork
 
@@ -38,12 +40,28 @@ def log_entries(network: Network) -> Float[Array, " entries"]:
     """The logarithm of every table entry."""
     if isinstance(network, MarkovNetwork):
         return network._log_values()
-    return network._structure.layout.log_probs(network._tables)
+    return network._structure.layout.log_probs(network._table_leaf)
 
 
 def with_parameters(network: Any, tables: Array, stacks: Sequence[Any] = ()) -> Any:
-    """The same structure around other tables and, if they are given, other stacks."""
-    network = eqx.tree_at(lambda old: old._tables, network, tables)
+    """The same structure around other log-tables and, if they are given, other stacks."""
+    if tables.dtype == bool:  # TEMPORARY
+        return _with_leaves(network, LogLeaf(tables, jnp.ones_like(tables)), stacks)
+    return _with_leaves(network, LogLeaf.of(tables), stacks)
+
+
+def held_parameters(network: Network, frozen_entries: Array, frozen_others: Sequence[str]) -> Any:
+    """The same tree with boolean leaves, true at the zeros and at what is frozen."""
+    tables, stacks = immovable((network._table_leaf, stacks_of(network)))
+    entries = tables.values | frozen_entries | ~network._structure.layout.support
+    held = _with_leaves(network, LogLeaf(entries, tables.marks), stacks)
+    if frozen_others and isinstance(network, BayesianNetwork):
+        return jax.tree.map(jnp.logical_or, held, network._mask(frozen_others))
+    return held
+
+
+def _with_leaves(network: Any, tables: LogLeaf, stacks: Sequence[Any]) -> Any:
+    network = eqx.tree_at(lambda old: old._table_array, network, tables.joined())
     return network._with_stacks(stacks) if stacks else network
 
 

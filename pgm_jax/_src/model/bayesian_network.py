@@ -30,7 +30,7 @@ from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.model.directed_structure import DirectedStructure, Family, family_schema
 from pgm_jax._src.model.linear_gaussian import LinearGaussian
 from pgm_jax._src.model.lowering import arrangement_for, lowered_with, lowering
-from pgm_jax._src.model.packing import Block, Layout, pack
+from pgm_jax._src.model.packing import Block, Layout, PackedTables, on_host, pack, table_at
 from pgm_jax._src.model.plates import carving, unrolling
 from pgm_jax._src.model.plates import lowering as plated
 from pgm_jax._src.model.plates.sites import Link, Site, unused
@@ -44,7 +44,7 @@ from pgm_jax._src.wording import listed
 
 
 @final
-class BayesianNetwork(FactorModel):
+class BayesianNetwork(FactorModel, PackedTables):
     """A joint distribution stated as the distribution of each variable given its parents.
 
     `model[name]` is that variable's distribution. One whose child has plates repeats along them,
@@ -65,7 +65,7 @@ class BayesianNetwork(FactorModel):
     """
 
     _structure: Any = eqx.field(static=True)
-    _tables: Float[Array, " entries"]
+    _table_array: Float[Array, " entries"]
     _parameters: Float[Array, " entries"] | None
     _modules: tuple[CPD, ...]
 
@@ -145,7 +145,8 @@ class BayesianNetwork(FactorModel):
     def cpds(self) -> tuple[CPD, ...]:
         """The distributions, in the order of `variables`."""
         leaves = [
-            x if (known := concrete(x)) is None else known for x in (self._tables, self._parameters)
+            x if (known := concrete(x)) is None else known
+            for x in (self._table_array, self._parameters)
         ]
         return tuple(self._cpd(name, *leaves) for name in self._structure.parents)
 
@@ -160,7 +161,7 @@ class BayesianNetwork(FactorModel):
         )
 
     def __getitem__(self, variable: str | Variable) -> Any:
-        return self._cpd(self._child(variable), self._tables, self._parameters)
+        return self._cpd(self._child(variable), self._table_array, self._parameters)
 
     def replace(self, *cpds: CPD) -> "BayesianNetwork":
         """A network with these in place of the distributions of the same children.
@@ -218,13 +219,13 @@ class BayesianNetwork(FactorModel):
             name = next(iter(self._structure.places), None) or self.inputs[0].name
             raise ValueError(f"A Markov network needs a Table for each variable, as for {name!r}.")
         layout = self._structure.layout
-        logs = zeros.leaf_from_logs(layout.log_probs(self._tables))
-        tables = jnp.where(self._tables == zeros.OPEN_ZERO, self._tables, logs)
+        logs = jnp.where(layout.support, layout.log_probs(self._table_leaf), 0)
+        tables = self._table_leaf.updated(~zeros.open_zeros(self._table_leaf), logs)
         names = list(map(str, self._structure.tables))
         if self._schema.plated:
             layout = Layout(self._schema, [self._held(name) for name in names])
         structure = markov_network.MarkovStructure(self._schema, layout, names)
-        return markov_network.assembled(structure, jnp.where(layout.support, tables, 0))
+        return markov_network.assembled(structure, tables.joined())
 
     def _distributed(self, variable: str | Variable) -> Any:
         """A variable or a slice that is no input."""
@@ -246,7 +247,7 @@ class BayesianNetwork(FactorModel):
         return self._with_structure(self._structure.template)
 
     def _with_structure(self, structure: Any) -> "BayesianNetwork":
-        leaves = {name: getattr(self, name) for name in ("_tables", "_parameters", "_modules")}
+        leaves = {name: getattr(self, name) for name in ("_table_array", "_parameters", "_modules")}
         return built(BayesianNetwork, _structure=structure, **leaves)
 
     def _rewired(
@@ -270,7 +271,7 @@ class BayesianNetwork(FactorModel):
         parts = sorted(parts, key=lambda part: places[whole_name(_scope(part)[-1].name)])
         children = {whole_name(_scope(part)[-1].name) for part in parts}
         inputs = [variable for variable in variables if variable.name not in children]
-        return built(BayesianNetwork, **_joined(parts, inputs, self._tables, self._parameters))
+        return built(BayesianNetwork, **_joined(parts, inputs, self._table_array, self._parameters))
 
     def _held(self, name: str) -> Any:
         """A distribution as it stands, as a `Block` or a `Member` to be packed again."""
@@ -293,12 +294,12 @@ class BayesianNetwork(FactorModel):
             packed = isinstance(part.values, slice)
             cpd = part.kind.unpacked(parameters[part.values]) if packed else part.values
             return jax.tree.map(jnp.asarray, cpd)._renamed(part.child, part.parents, part.tie)
-        scope, place, support, tie, _ = part
+        scope, place, support, tie = part[:4]
         return built(
             Table,
             child=scope[-1],
             parents=scope[:-1],
-            _leaf=tables[place].reshape(shape_of(scope)),
+            _leaf=table_at(tables, place, shape_of(scope)),
             _support=None if support is None else Mask(support),
             _tie=tie,
         )
@@ -325,7 +326,7 @@ class BayesianNetwork(FactorModel):
         return built(
             BayesianNetwork,
             _structure=self._structure,
-            _tables=self._tables,
+            _table_array=self._table_array,
             _parameters=jnp.concatenate(flat) if flat else None,
             _modules=tuple(modules),
         )
@@ -339,9 +340,10 @@ class BayesianNetwork(FactorModel):
             held = mask._held(self._child(name))
             cpd = self[name] if isinstance(held, Block) else held.kind.template
             chosen = jax.tree.leaves(cpd._mask(part))
-            if isinstance(held.values, slice):
-                leaf = mask._tables if isinstance(held, Block) else mask._parameters
-                leaf[held.values] |= np.concatenate([x.ravel() for x in chosen])
+            if isinstance(held, Block):
+                mask._table_leaf.values[held.values] |= chosen[0].ravel()
+            elif isinstance(held.values, slice):
+                mask._parameters[held.values] |= np.concatenate([x.ravel() for x in chosen])
             else:
                 for leaf, x in zip(jax.tree.leaves(held.values), chosen, strict=True):
                     leaf |= x
@@ -384,11 +386,8 @@ def _part(cpd: CPD) -> Block | Member:
         raise TypeError(f"A Bayesian network is made of distributions such as Table, not {cpd!r}.")
     if not isinstance(cpd, Table):
         return Member.of(cpd)
-    known = concrete(cpd._leaf)
     support = None if cpd._support is None else cpd._support.values
-    return Block(
-        (*cpd.parents, cpd.child), cpd._leaf if known is None else known, support, cpd._tie
-    )
+    return Block((*cpd.parents, cpd.child), on_host(cpd._leaf), support, cpd._tie)
 
 
 def _scope(part: Block | Member) -> tuple[Variable, ...]:
@@ -423,7 +422,7 @@ def _joined(
     groups, parameters, modules = stacked(members, parameters)
     return {
         "_structure": DirectedStructure(schema, families, layout, groups),
-        "_tables": tables,
+        "_table_array": tables,
         "_parameters": parameters if parameters.size else None,
         "_modules": modules,
     }

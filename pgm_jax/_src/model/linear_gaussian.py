@@ -20,7 +20,7 @@ from pgm_jax._src.numerics.gaussian import conditioning, priors
 from pgm_jax._src.numerics.gaussian.factors import Covariance, einsum, outer
 from pgm_jax._src.numerics.gaussian.moments import Moments, moments_with_gaps, whole_moments
 from pgm_jax._src.numerics.gaussian.priors import Linear
-from pgm_jax._src.numerics.leaves import Numbers, built, numbers
+from pgm_jax._src.numerics.leaves import Numbers, built, count_entries, numbers
 
 
 @final
@@ -115,7 +115,7 @@ class LinearGaussian(FamilyCPD):
     @property
     def num_parameters(self) -> int:
         """The weights, the bias and one triangle of the covariance."""
-        return sum(leaf.size for leaf in jax.tree.leaves(self))
+        return count_entries(self)
 
     @property
     def _parts(self) -> dict[str, Any]:
@@ -161,7 +161,8 @@ class LinearGaussian(FamilyCPD):
         # The covariance keeps its own batch, so that rows which share it factorise it once.
         if self._value_shape:
             return built(MultivariateNormal, _mean=mean, _covariance=covariance)
-        return built(Normal, _mean=mean[..., 0], _log_scale=covariance.log_scales[..., 0])
+        log_scale = covariance.log_scales.map(lambda x: x[..., 0])
+        return built(Normal, _mean=mean[..., 0], _log_scale=log_scale)
 
     def _each_configuration(self, inputs: Array) -> tuple[Array, Array]:
         """The means, by configuration and row, and the factors."""

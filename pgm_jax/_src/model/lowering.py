@@ -183,7 +183,7 @@ lowering = functools.lru_cache(maxsize=256)(Lowering)
 
 def lowered_with(network: Any, graph: lowered.FactorGraph, row_values: Array) -> lowered.Lowered:
     """These row factors and the shared ones, whose entries start with those of the tables."""
-    tables = network._tables
+    tables = network._table_leaf
     stacks = [stack for stack in network._stacks if stack._is_tabular]
     entries = [jax.vmap(lambda cpd: cpd._entries())(stack).ravel() for stack in stacks]
     more = (0, sum(part.size for part in entries))
@@ -191,7 +191,7 @@ def lowered_with(network: Any, graph: lowered.FactorGraph, row_values: Array) ->
         graph,
         jnp.concatenate([network._structure.layout.log_probs(tables), *entries]),
         jnp.pad(zeros.leaf_slack(tables), more),
-        jnp.pad(tables == zeros.OPEN_ZERO, more),
+        jnp.pad(zeros.open_zeros(tables), more),
         row_values,
     )
 

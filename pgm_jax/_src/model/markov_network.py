@@ -17,10 +17,11 @@ from pgm_jax._src.data.variables import Discrete, Names, names_of, repeated, sha
 from pgm_jax._src.model import lowered, zeros
 from pgm_jax._src.model.base import FactorModel
 from pgm_jax._src.model.factor import Factor
-from pgm_jax._src.model.packing import Block, Layout, pack
+from pgm_jax._src.model.packing import Block, Layout, PackedTables, pack
 from pgm_jax._src.model.plates.sites import Link, Site, unused
 from pgm_jax._src.model.plates.unrolling import unrolled
 from pgm_jax._src.numerics.arrays import concrete
+from pgm_jax._src.numerics.leaves import LogLeaf
 from pgm_jax._src.static import Static
 from pgm_jax._src.wording import listed
 
@@ -62,7 +63,7 @@ class MarkovStructure(Static):
 
 
 @final
-class MarkovNetwork(FactorModel):
+class MarkovNetwork(FactorModel, PackedTables):
     """A distribution proportional to a product of factors.
 
     `model[key]` is the factor with that name, position or set of variables.
@@ -79,7 +80,7 @@ class MarkovNetwork(FactorModel):
     """
 
     _structure: MarkovStructure = eqx.field(static=True)
-    _tables: Float[Array, " entries"]
+    _table_array: Float[Array, " entries"]
 
     def __init__(self, factors: Iterable[Factor], *, variables: Iterable[Discrete] = ()) -> None:
         factors = list(factors)
@@ -89,7 +90,7 @@ class MarkovNetwork(FactorModel):
         )
         if not schema.discrete or schema.reals:
             raise ValueError("A Markov network needs at least one variable, and all Discrete.")
-        layout, self._tables = pack(schema, blocks)
+        layout, self._table_array = pack(schema, blocks)
         self._structure = MarkovStructure(schema, layout, [factor.name for factor in factors])
 
     @property
@@ -126,7 +127,7 @@ class MarkovNetwork(FactorModel):
             block = _block(factor)
             blocks[structure.find(factor.name or block.scope)] = block
         schema = Schema([*self.variables, *(v._whole for f in factors for v in f.variables)])
-        layout, tables = pack(schema, blocks, self._tables)
+        layout, tables = pack(schema, blocks, self._table_array)
         return assembled(MarkovStructure(schema, layout, structure.names), tables)
 
     def unroll(self) -> "MarkovNetwork":
@@ -148,11 +149,11 @@ class MarkovNetwork(FactorModel):
             blocks.append(block if repeat is None else block.repeat(repeat, ties[number]))
         blocks += [_block(Factor([*link.scope, link.variable], link.logs)) for link in links]
         kept = [names[site.number] if site.repeat is None else None for site in sites]
-        layout, tables = pack(schema := Schema(variables), blocks, self._tables)
+        layout, tables = pack(schema := Schema(variables), blocks, self._table_array)
         return assembled(MarkovStructure(schema, layout, kept + [None] * len(links)), tables)
 
     def _log_values(self) -> Array:
-        return zeros.leaf_logs(self._tables, self._structure.layout.support)
+        return zeros.leaf_logs(self._table_leaf, self._structure.layout.support)
 
     def _factor(self, number: int, logs: Array | np.ndarray) -> Factor:
         layout = self._structure.layout
@@ -172,8 +173,8 @@ class MarkovNetwork(FactorModel):
         return lowered.Lowered(
             self._graph(evidence),
             self._log_values(),
-            zeros.leaf_slack(self._tables),
-            self._tables == zeros.OPEN_ZERO,
+            zeros.leaf_slack(self._table_leaf),
+            zeros.open_zeros(self._table_leaf),
             lowered.soft_values(evidence),
         )
 
@@ -188,7 +189,7 @@ def assembled(structure: MarkovStructure, tables: Array) -> MarkovNetwork:
     """A network from parts that are already checked and packed."""
     network = object.__new__(MarkovNetwork)
     object.__setattr__(network, "_structure", structure)
-    object.__setattr__(network, "_tables", tables)
+    object.__setattr__(network, "_table_array", tables)
     return network
 
 
@@ -207,5 +208,5 @@ def _block(factor: Factor) -> Block:
         check_distinct(scope, frame, f"The factor over {listed(names_of(scope))}")
     known = concrete(table)
     if known is None:
-        return Block(scope, zeros.leaf_from_logs(jnp.asarray(table)), None, factor._tie, copies)
+        return Block(scope, LogLeaf.of(jnp.asarray(table)), None, factor._tie, copies)
     return Block(scope, *zeros.host_leaf(known, factor._structural_zeros), factor._tie, copies)

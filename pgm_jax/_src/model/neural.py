@@ -16,6 +16,7 @@ from pgm_jax._src.model.family_cpd import FamilyCPD, check_discrete_child
 from pgm_jax._src.numerics.arrays import as_float
 from pgm_jax._src.numerics.families.base import Family, rebatched
 from pgm_jax._src.numerics.families.outcomes import Categorical
+from pgm_jax._src.numerics.leaves import LogLeaf, is_log_leaf
 from pgm_jax._src.static import Static
 
 
@@ -165,14 +166,17 @@ class Neural(FamilyCPD):
             discrete = isinstance(self.child, Discrete)
             size = self.child.cardinality if discrete else max(flat.size // math.prod(shape), 1)  # pyright: ignore
         with jax.ensure_compile_time_eval():
-            leaves, structure = jax.tree.flatten(self.family._default(batch, size))
+            leaves, structure = jax.tree.flatten(self.family._default(batch, size), is_log_leaf)
         ends = np.cumsum([leaf.size for leaf in leaves])
         if flat.size != ends[-1]:
             raise ValueError(
                 f"{owner} gives {flat.size} numbers, but {name} needs {ends[-1]} here."
             )
-        parts = zip(jnp.split(flat, ends[:-1]), leaves, strict=True)
-        return jax.tree.unflatten(structure, [part.reshape(leaf.shape) for part, leaf in parts])
+        filled = [
+            LogLeaf.of(part.reshape(leaf.shape)) if is_log_leaf(leaf) else part.reshape(leaf.shape)
+            for part, leaf in zip(jnp.split(flat, ends[:-1]), leaves, strict=True)
+        ]
+        return jax.tree.unflatten(structure, filled)
 
     def _distribution(self, parents: Sequence[Array]) -> Family:
         events = [event_of(parent) for parent in self.parents]

@@ -12,7 +12,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from pgm_jax._src.data.variables import Discrete, discrete_scope, label_of, names_of, shape_of
 from pgm_jax._src.model.cpd import CPD, Piece, family_of
 from pgm_jax._src.numerics.families.base import Values
-from pgm_jax._src.numerics.leaves import Numbers, logit_leaf, logs_of, numbers, simplex_leaf
+from pgm_jax._src.numerics.leaves import (
+    LogLeaf,
+    Numbers,
+    log_sigmoid,
+    logit_leaf,
+    numbers,
+    simplex_leaf,
+)
 from pgm_jax._src.numerics.semiring import log_normalize, logaddexp, logsumexp
 from pgm_jax._src.wording import listed
 
@@ -113,8 +120,8 @@ class NoisyOr(Noisy):
 
     child: Discrete = eqx.field(static=True)
     parents: tuple[Discrete, ...] = eqx.field(static=True)
-    _logits: Array
-    _leak: Array
+    _logits: LogLeaf
+    _leak: LogLeaf
     _ranks: tuple[int, ...] = eqx.field(static=True)
     _active: tuple[int, ...] = eqx.field(static=True)
     _tie: str | None = eqx.field(static=True)
@@ -139,19 +146,19 @@ class NoisyOr(Noisy):
                 f"{owner} needs one leak and {len(self.parents)} probs, one for each parent, but "
                 f"their shapes are {self._leak.shape} and {logits.shape}."
             )
-        self._logits, self._tie = jnp.broadcast_to(logits, (len(self.parents),)), tie
+        self._logits, self._tie = logits.map(lambda x: jnp.broadcast_to(x, len(self.parents))), tie
         self._active = tuple(map(_on, self.parents))
         self._ranks = (0, 1) if _on(child) else (1, 0)
 
     @property
     def probs(self) -> Float[Array, " parents"]:
         """The probability that each parent, when on, turns the child on."""
-        return jax.nn.sigmoid(self._logits)
+        return jax.nn.sigmoid(self._logits.log_odds)
 
     @property
     def leak(self) -> Float[Array, ""]:
         """The probability that the child is on with no parent on."""
-        return jax.nn.sigmoid(self._leak)
+        return jax.nn.sigmoid(self._leak.log_odds)
 
     @property
     def num_parameters(self) -> int:
@@ -164,9 +171,7 @@ class NoisyOr(Noisy):
 
     def _proposals(self) -> Array:
         signs = 2 * np.array(self._ranks) - 1
-        leak, on = (
-            logs_of(jax.nn.log_sigmoid(x[..., None] * signs)) for x in (self._leak, self._logits)
-        )
+        leak, on = (log_sigmoid(x.log_odds[..., None] * signs) for x in (self._leak, self._logits))
         active = np.array(self._active, int)[:, None] == np.arange(2)
         rows = jnp.where(active[..., None], on[:, None], np.where(signs > 0, -np.inf, 0))
         return jnp.concatenate([leak[None], rows.reshape(-1, 2)])
@@ -205,8 +210,8 @@ class NoisyMax(Noisy):
 
     child: Discrete = eqx.field(static=True)
     parents: tuple[Discrete, ...] = eqx.field(static=True)
-    _logits: Array
-    _leak: Array
+    _logits: LogLeaf
+    _leak: LogLeaf
     _ranks: tuple[int, ...] = eqx.field(static=True)
     _tie: str | None = eqx.field(static=True)
 
@@ -273,7 +278,7 @@ class NoisyMax(Noisy):
         return {"probs": self._logits, "leak": self._leak}
 
     def _proposals(self) -> Array:
-        return log_normalize(logs_of(jnp.concatenate([self._leak[None], self._logits])))
+        return log_normalize(jnp.concatenate([self._leak.logs[None], self._logits.logs]))
 
 
 def _table(value: Any, owner: str, shape: tuple[int, ...]) -> Numbers:

@@ -1,9 +1,11 @@
-"""All the tables of a model in one flat leaf."""
+"""All the tables of a model in one flat leaf: their values, and then their marks."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -12,9 +14,27 @@ from pgm_jax._src.data.plates import frame_of
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import Discrete, names_of, shape_of
 from pgm_jax._src.model import lowered, zeros
-from pgm_jax._src.numerics.arrays import as_float, take
+from pgm_jax._src.numerics.arrays import aligned, concrete, take
+from pgm_jax._src.numerics.leaves import LogLeaf
 from pgm_jax._src.static import Static
 from pgm_jax._src.wording import listed
+
+
+class PackedTables(eqx.Module):
+    """A network whose tables are in one array."""
+
+    _table_array: eqx.AbstractVar[Array]
+
+    @property
+    def _table_leaf(self) -> LogLeaf:
+        return LogLeaf.split(self._table_array)
+
+    @property
+    def _tables(self) -> Array:
+        """The unnormalised logarithms, with -inf for each zero that is not structural."""
+        if self._table_array.dtype == bool:  # TEMPORARY
+            return self._table_leaf.values
+        return self._table_leaf.logs
 
 
 class Block(NamedTuple):
@@ -24,7 +44,7 @@ class Block(NamedTuple):
     """
 
     scope: tuple[Discrete, ...]
-    values: Array | np.ndarray | slice
+    values: LogLeaf | slice
     support: np.ndarray | None
     tie: str | None
     copies: tuple[int, ...] = ()
@@ -112,13 +132,13 @@ class Layout(Static):
         offsets = self.offsets[number] + stride * np.arange(len(scopes))
         return lowered.FactorGroup(shape, scopes, offsets)
 
-    def log_probs(self, leaf: Array) -> Float[Array, " entries"]:
+    def log_probs(self, leaf: LogLeaf) -> Float[Array, " entries"]:
         """Every table normalised along its last axis, laid out as the leaf is."""
-        parts = [leaf[:0]]
+        parts = [leaf.values[:0]]
         for length, start, stop in self.spans:
             support = self.support[start:stop].reshape(-1, length)
-            rows = leaf[start:stop].reshape(-1, length)
-            parts.append(zeros.normalized_rows(rows, None if support.all() else support).ravel())
+            rows = LogLeaf(*(x[start:stop].reshape(-1, length) for x in (leaf.values, leaf.marks)))
+            parts.append(zeros.normalized_rows(rows, support).ravel())
         return jnp.concatenate(parts)
 
 
@@ -134,34 +154,75 @@ def pack(
             _check_tie(fresh[block.tie], block)
             blocks[number] = fresh[block.tie]._replace(scope=block.scope)
     layout = Layout(schema, blocks)
-    parts = [(layout.place(number), blocks[number].values) for number in layout.owners]
-    return layout, joined(layout.size, parts, earlier)
+    parts, earlier_size = [], 0 if earlier is None else len(earlier) // 2
+    for number in layout.owners:
+        place, table = layout.place(number), blocks[number].values
+        if isinstance(table, slice):
+            values, marks = table, _shifted(table, earlier_size)
+        else:
+            values, marks = table.values, table.marks
+        parts.append((place, values))
+        # Pages of zeros that are never written take no memory.
+        if not isinstance(marks, np.ndarray) or marks.any():
+            parts.append((_shifted(place, layout.size), marks))
+    return layout, joined(2 * layout.size, parts, earlier)
+
+
+def table_at(packed: Array | np.ndarray, place: slice, shape: tuple[int, ...]) -> LogLeaf:
+    """One table of a packed leaf."""
+    marks = _shifted(place, packed.shape[-1] // 2)
+    return LogLeaf(packed[place].reshape(shape), packed[marks].reshape(shape))
+
+
+def on_host(leaf: LogLeaf) -> LogLeaf:
+    """`leaf` as NumPy arrays, unless it is traced."""
+    known = leaf.map(concrete)
+    return leaf if known.values is None or known.marks is None else known
+
+
+def _zeros(size: int) -> np.ndarray:
+    host = aligned((size,), jnp.result_type(float))
+    host[...] = 0
+    return host
+
+
+def _shifted(place: slice, distance: int) -> slice:
+    return slice(place.start + distance, place.stop + distance)
 
 
 def joined(
     size: int, parts: Sequence[tuple[slice, Array | np.ndarray | slice]], earlier: Array | None
 ) -> Float[Array, " entries"]:
     """One leaf, from the values for each place in it. Slices are entries of the `earlier` leaf."""
-    host, source = np.zeros(size), np.arange(size)
-    traced = [] if earlier is None else [earlier]
-    end = size + sum(part.size for part in traced)
+    host, others = _zeros(size), []
     for place, values in parts:
         if isinstance(values, np.ndarray):
-            host[place] = values.ravel()
-        elif isinstance(values, slice):
+            host[place].reshape(values.shape)[...] = values
+        else:
+            others.append((place, values))
+    known = None if earlier is None else concrete(earlier)
+    if not others or (known is not None and all(isinstance(v, slice) for _, v in others)):
+        for place, values in others:
+            host[place] = known[values]  # pyright: ignore[reportOptionalSubscript]
+        return jnp.asarray(jax.device_put(host))
+    source, traced = np.arange(size), [] if earlier is None else [earlier]
+    end = size + sum(part.size for part in traced)
+    for place, values in others:
+        if isinstance(values, slice):
             source[place] = size + np.arange(values.start, values.stop)
         else:
             source[place] = np.arange(end, end := end + values.size)
             traced.append(values.ravel())
-    leaf = as_float(host)
-    return take(jnp.concatenate([leaf, *traced]), source) if traced and size else leaf
+    return take(jnp.concatenate([host, *traced]), source)
 
 
 def _check_tie(first: Block, other: Block) -> None:
     both = f"{listed(names_of(first.scope))}, and over {listed(names_of(other.scope))},"
     if (first.copies, first.shape) != (other.copies, other.shape):
         raise ValueError(f"The tables over {both} are tied as {first.tie!r} but differ in shape.")
-    if isinstance(first.values, np.ndarray) and isinstance(other.values, np.ndarray):
+    tables = [block.values for block in (first, other) if isinstance(block.values, LogLeaf)]
+    known = [np.asarray(table) for table in tables if isinstance(table.values, np.ndarray)]
+    if len(known) == 2:
         same_zeros = np.array_equal(np.asarray(first.support), np.asarray(other.support))
-        if not (same_zeros and np.allclose(first.values, other.values)):
+        if not (same_zeros and np.allclose(known[0], known[1])):
             raise ValueError(f"The tables over {both} are tied as {first.tie!r} but differ.")

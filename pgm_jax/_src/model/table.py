@@ -16,6 +16,7 @@ from pgm_jax._src.errors import caller
 from pgm_jax._src.model import zeros
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.numerics.arrays import as_float, concrete
+from pgm_jax._src.numerics.leaves import LogLeaf
 from pgm_jax._src.static import Mask
 
 _QUIET_TOLERANCE = 1e-3
@@ -43,7 +44,7 @@ class Table(CPD):
 
     child: Discrete = eqx.field(static=True)
     parents: tuple[Discrete, ...] = eqx.field(static=True)
-    _leaf: Array | np.ndarray
+    _leaf: LogLeaf
     _support: Mask | None = eqx.field(static=True)
     _tie: str | None = eqx.field(static=True)
 
@@ -81,7 +82,7 @@ class Table(CPD):
             logs = _checked_logits(table, scope) if probs is None else _checked_logs(table, scope)
             self._leaf, support = zeros.host_leaf(logs, structural_zeros)
         elif probs is None:
-            self._leaf = zeros.leaf_from_logs(table)
+            self._leaf = LogLeaf.of(table)
         else:
             self._leaf = zeros.leaf_from_probs(table / table.sum(-1, keepdims=True))
         self._support = None if support is None else Mask(support)
@@ -90,12 +91,12 @@ class Table(CPD):
     def log_probs(self) -> Float[Array, "*parents child"]:
         """The logarithm of `probs`, with -inf for zero."""
         support = None if self._support is None else self._support.values
-        return zeros.normalized_rows(as_float(self._leaf), support)
+        return zeros.normalized_rows(self._leaf.map(as_float), support)
 
     @property
     def probs(self) -> Float[Array, "*parents child"]:
         """The probabilities, with an axis for each parent and then the child."""
-        return jnp.exp(self.log_probs) + zeros.leaf_slack(as_float(self._leaf))
+        return jnp.exp(self.log_probs) + zeros.leaf_slack(self._leaf.map(as_float))
 
     @property
     def num_parameters(self) -> int:

@@ -1,7 +1,8 @@
-"""How finite parameters hold exact zeros.
+"""How tables hold exact zeros.
 
-One -inf leaf turns every parameter to NaN under weight decay or L-BFGS, so leaves are finite. A
-zero that is known when a table is built is structure: a static mask. Any other is a reserved code.
+A zero that is known when a table is built is structure: a static mask, called the support. Any
+other is a mark in a `LogLeaf`. A zero in traced probabilities is *open*: it has a positive mark,
+and the tangent of its value is that of the probability, since the logarithm has none.
 """
 
 import jax.numpy as jnp
@@ -9,47 +10,48 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from pgm_jax._src.numerics.leaves import ZERO as ZERO
-from pgm_jax._src.numerics.leaves import logs_of
+from pgm_jax._src.numerics.leaves import MARK, STAND_IN, LogLeaf
 
 OPEN_ZERO = -(2.0**51)
-"""A zero in traced probabilities. Its tangent is that of the probability, not of its log."""
+"""What the exact engine passes for an open zero. It is never in a leaf."""
 
 
-def host_leaf(log_values: np.ndarray, structural: bool) -> tuple[np.ndarray, np.ndarray | None]:
-    """Finite values for concrete `log_values`, and their support if it is structure."""
+def host_leaf(log_values: np.ndarray, structural: bool) -> tuple[LogLeaf, np.ndarray | None]:
+    """The leaf for concrete `log_values`, and their support if it is structure."""
+    if log_values.min(initial=0) > -jnp.finfo(jnp.result_type(float)).max:
+        return LogLeaf.finite(log_values), None
     support = log_values > -np.inf
-    if support.all():
-        return log_values, None
-    if structural:
-        return np.where(support, log_values, 0.0), support
-    return np.where(support, log_values, ZERO), None
+    if structural and not support.all():
+        return LogLeaf.of(np.where(support, log_values, 0.0)), support
+    return LogLeaf.of(log_values), None
 
 
-def leaf_from_logs(log_values: Array) -> Array:
-    """Finite values for logarithms that may be -inf."""
-    return jnp.where(log_values == -jnp.inf, ZERO, log_values)
-
-
-def leaf_from_probs(probs: Array) -> Array:
-    """Finite logarithms of traced probabilities, keeping the derivative at a zero."""
+def leaf_from_probs(probs: Array) -> LogLeaf:
+    """The leaf for traced probabilities, keeping the derivative at a zero."""
     zero = probs == 0
-    open_zero = OPEN_ZERO + (probs - lax.stop_gradient(probs))
-    return jnp.where(zero, open_zero, jnp.log(jnp.where(zero, 1, probs)))
+    stand_in = probs - lax.stop_gradient(probs) - STAND_IN
+    values = jnp.where(zero, stand_in, jnp.log(jnp.where(zero, 1, probs)))
+    return LogLeaf(values, zero.astype(values.dtype) * MARK)
 
 
-def leaf_logs(leaf: Array, support: np.ndarray | None) -> Array:
+def leaf_logs(leaf: LogLeaf, support: np.ndarray | None) -> Array:
     """The logarithms that a leaf stands for, with real -inf."""
-    logs = logs_of(leaf)
-    return logs if support is None else jnp.where(support, logs, -jnp.inf)
+    if support is None or support.all():
+        return leaf.logs
+    return jnp.where(support, leaf.logs, -jnp.inf)
 
 
-def leaf_slack(leaf: Array) -> Array:
+def open_zeros(leaf: LogLeaf) -> Array:
+    """Which entries are open zeros."""
+    return leaf.is_infinite & (leaf.marks > 0)
+
+
+def leaf_slack(leaf: LogLeaf) -> Array:
     """Zeros, which carry the tangents of the open zeros: the true value is `exp(logs) + slack`."""
-    return jnp.where(leaf == OPEN_ZERO, leaf - lax.stop_gradient(leaf), 0)
+    return jnp.where(open_zeros(leaf), leaf.values - lax.stop_gradient(leaf.values), 0)
 
 
-def normalized_rows(leaf: Array, support: np.ndarray | None) -> Array:
+def normalized_rows(leaf: LogLeaf, support: np.ndarray | None) -> Array:
     """The log-probabilities of a leaf whose last axis is the child."""
     logs = leaf_logs(leaf, support)
     peak = lax.stop_gradient(logs.max(-1, keepdims=True))

@@ -7,6 +7,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from pgm_jax._src.numerics.coded_leaves import decode_leaf, encode_leaf
+from pgm_jax._src.numerics.leaves import LogLeaf
+
 Entry = dict[str, Any]
 
 _DTYPES = {
@@ -30,6 +33,18 @@ class ArrayWriter:
         self.content += array.tobytes()
         return entry
 
+    def add_logs(self, leaf: LogLeaf, *, table: bool = False) -> Entry:
+        """Append a leaf in its coded form and, if that would lose a bit, as it is too."""
+        coded = encode_leaf(leaf, table=table)
+        back, entry = decode_leaf(coded, table=table), self.add(coded)
+        if np.array_equal(back.values, leaf.values) and np.array_equal(back.marks, leaf.marks):
+            return entry
+        return entry | self.add_exact(leaf)
+
+    def add_exact(self, leaf: LogLeaf) -> Entry:
+        """The fields of an entry that hold a leaf as it is."""
+        return {"values": self.add(leaf.values), "marks": self.add(leaf.marks)}
+
 
 class ArrayReader:
     """Hands out arrays, but no more bytes in all than the file has."""
@@ -49,6 +64,14 @@ class ArrayReader:
         if self._left < 0:
             raise ValueError(f"{what} lies past the end of the arrays.")
         return np.frombuffer(self._content, dtype, count, entry["offset"]).reshape(found)
+
+    def take_logs(
+        self, entry: Entry, what: str, shape: Sequence[int], *, table: bool = False
+    ) -> LogLeaf:
+        """The leaf that `add_logs` wrote."""
+        if "marks" in entry:
+            return LogLeaf(*(self.take(entry[part], what, shape) for part in ("values", "marks")))
+        return decode_leaf(self.take(entry, what, shape), table=table)
 
     def expect(self, count: int, name: str) -> None:
         """Refuse to make room for more numbers than the file could have."""

@@ -15,7 +15,7 @@ from pgm_jax._src.model.neural import Neural
 from pgm_jax._src.model.noisy import NoisyMax, NoisyOr
 from pgm_jax._src.model.parametric import Parametric
 from pgm_jax._src.model.table import Table
-from pgm_jax._src.numerics.leaves import built
+from pgm_jax._src.numerics.leaves import LogLeaf, built
 from pgm_jax._src.static import Mask
 
 _LINEAR = {"weights": "_weights", "bias": "_bias", **families.COVARIANCE}
@@ -100,22 +100,22 @@ def restored(
     raise ValueError(f"{name!r} is of the unknown kind {entry['kind']!r}.")
 
 
-def described_table(leaf: Any, support: np.ndarray | None, arrays: ArrayWriter) -> Entry:
+def described_table(leaf: LogLeaf, support: np.ndarray | None, arrays: ArrayWriter) -> Entry:
     """The unnormalised logarithms of a table or a factor, and its structural zeros."""
-    return {"logits": arrays.add(leaf)} | (
+    return {"logits": arrays.add_logs(leaf, table=True)} | (
         {} if support is None else {"support": arrays.add(support)}
     )
 
 
 def restored_table(
     entries: Entry, scope: Sequence[Discrete], arrays: ArrayReader, copies: tuple[int, ...] = ()
-) -> tuple[np.ndarray, np.ndarray | None]:
+) -> tuple[LogLeaf, np.ndarray | None]:
     """What `described_table` was given."""
     what, shape = (
         f"The table over {[variable.name for variable in scope]}",
         copies + shape_of(scope),
     )
-    leaf = arrays.take(entries["logits"], what, shape).astype(float)
+    leaf = arrays.take_logs(entries["logits"], what, shape, table=True)
     if "support" not in entries:
         return leaf, None
     return leaf, arrays.take(entries["support"], what, shape).astype(bool)

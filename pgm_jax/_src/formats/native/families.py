@@ -18,6 +18,7 @@ from pgm_jax._src.numerics.families.normal import MultivariateNormal, Normal
 from pgm_jax._src.numerics.families.outcomes import Bernoulli, Categorical, Multinomial
 from pgm_jax._src.numerics.families.proportions import Beta, Dirichlet
 from pgm_jax._src.numerics.families.rates import Exponential, Gamma, Poisson
+from pgm_jax._src.numerics.leaves import LogLeaf
 
 COVARIANCE = {"log_scales": "_covariance.log_scales", "lower": "_covariance.lower"}
 
@@ -56,14 +57,19 @@ def restored(entry: Entry, shape: tuple[int, ...], arrays: ArrayReader, name: st
     if kind is Categorical:
         size = entry["parameters"]["logits"]["shape"][-1]
     member = restored_parts(_outline(kind, batch, size), fields, entry["parameters"], arrays, name)
-    return (
-        Multinomial(logits=member._logits, total=entry["total"]) if kind is Multinomial else member
-    )
+    if kind is Multinomial:
+        counted = Multinomial(logits=[0.0], total=entry["total"])
+        return eqx.tree_at(lambda family: family._logits, counted, member._logits)
+    return member
 
 
 def described_parts(module: Any, fields: dict[str, str], arrays: ArrayWriter) -> Entry:
     """An entry for each of these fields."""
-    return {part: arrays.add(operator.attrgetter(path)(module)) for part, path in fields.items()}
+    leaves = {part: operator.attrgetter(path)(module) for part, path in fields.items()}
+    return {
+        part: arrays.add_logs(leaf) if isinstance(leaf, LogLeaf) else arrays.add(leaf)
+        for part, leaf in leaves.items()
+    }
 
 
 def restored_parts(
@@ -74,10 +80,11 @@ def restored_parts(
     def parts(module: Any) -> list[Any]:
         return [operator.attrgetter(path)(module) for path in fields.values()]
 
-    values = [
-        as_float(arrays.take(entries[part], f"The {part} of {name!r}", own.shape))
-        for part, own in zip(fields, parts(outline), strict=True)
-    ]
+    def taken(part: str, own: Any) -> Any:
+        take = arrays.take_logs if isinstance(own, LogLeaf) else arrays.take
+        return jax.tree.map(as_float, take(entries[part], f"The {part} of {name!r}", own.shape))
+
+    values = list(map(taken, fields, parts(outline)))
     return eqx.tree_at(parts, outline, values)
 
 

@@ -16,7 +16,7 @@ from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.markov_network import MarkovNetwork, MarkovStructure, assembled
-from pgm_jax._src.model.packing import Block, pack
+from pgm_jax._src.model.packing import Block, pack, table_at
 
 _DIRECTED: dict[str, tuple[type, tuple[str, ...]]] = {
     "BayesianNetwork": (BayesianNetwork, ("cpds",)),
@@ -99,14 +99,14 @@ def _like(others: Mapping[str, CPD], name: str, kind: type) -> Any:
 
 
 def _described_factors(model: MarkovNetwork, arrays: ArrayWriter) -> list[Entry]:
-    structure, leaf, ties, entries = model._structure, np.asarray(model._tables), set(), []
+    structure, leaf, ties, entries = model._structure, np.asarray(model._table_array), set(), []
     for number, name in enumerate(structure.names):
         scope, place, support, tie, copies = structure.layout.block(number)
         mentions = [variables.mention(variable, arrays) for variable in scope]
         entries.append({"variables": mentions, "name": name, "tie": tie})
         entries[-1] |= {"shared": False} if copies else {}
         if _is_first(tie, ties):
-            table = leaf[place].reshape(copies + shape_of(scope))
+            table = table_at(leaf, place, copies + shape_of(scope))
             entries[-1]["parameters"] = cpds.described_table(table, support, arrays)
     return entries
 

@@ -105,7 +105,7 @@ def draw_gaps(
     for name in order:
         depths[name] = 1 + max((depths.get(p, 0) for p in structure.parents[name]), default=0)
         generations[depths[name]].append(name)
-    log_probs = lax.stop_gradient(structure.layout.log_probs(network._tables))
+    log_probs = lax.stop_gradient(structure.layout.log_probs(network._table_leaf))
     for _, names in sorted(generations.items()):
         by_size = collections.defaultdict(list)
         for name in names:

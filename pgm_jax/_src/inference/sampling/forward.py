@@ -72,7 +72,7 @@ def log_weight(
     )
     total = jnp.where(valid, 0.0, -jnp.inf)
     if names := [name for name in known if name in structure.tables]:
-        states, log_probs = seen.stack(names).T, structure.layout.log_probs(network._tables)
+        states, log_probs = seen.stack(names).T, structure.layout.log_probs(network._table_leaf)
         total += jnp.where(
             states < 0, 0, take(log_probs, table_rows(rows, names) + usable(states))
         ).sum(-1)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from pgm_jax._src.numerics.arrays import as_float, concrete
-from pgm_jax._src.numerics.leaves import numbers
+from pgm_jax._src.numerics.leaves import count_entries, numbers
 from pgm_jax._src.numerics.resolution import check_data
 from pgm_jax._src.numerics.tally import Tally, weighted_sums
 
@@ -224,7 +224,7 @@ class Family(eqx.Module):
 
     @property
     def _num_parameters(self) -> int:
-        return sum(leaf.size for leaf in jax.tree.leaves(self))
+        return count_entries(self)
 
     @abc.abstractmethod
     def _entropy(self) -> Array: ...

@@ -26,7 +26,7 @@ from pgm_jax._src.numerics.gaussian.factors import (
 )
 from pgm_jax._src.numerics.gaussian.moments import Moments, moments_with_gaps, ratio
 from pgm_jax._src.numerics.gaussian.priors import Linear
-from pgm_jax._src.numerics.leaves import built, log_leaf, logs_of, numbers, positive_leaf
+from pgm_jax._src.numerics.leaves import LogLeaf, built, log_leaf, log_of, nonnegative_logs, numbers
 from pgm_jax._src.numerics.tally import Tally, weighted_sums
 
 
@@ -90,29 +90,31 @@ class Normal(Gaussian):
     """
 
     _mean: Array
-    _log_scale: Array
+    _log_scale: LogLeaf
     _parts: ClassVar = {"mean": "_mean", "scale": "_log_scale", "variance": "_log_scale"}
 
     def __init__(
         self, mean: Values = 0.0, scale: Values | None = None, *, variance: Values | None = None
     ) -> None:
         if variance is None:
-            logs = positive_leaf(1.0 if scale is None else scale, "Normal's scale", or_zero=True)
+            logs = nonnegative_logs(1.0 if scale is None else scale, "Normal's scale")
         elif scale is None:
-            logs = positive_leaf(variance, "Normal's variance", or_zero=True) / 2
+            logs = nonnegative_logs(variance, "Normal's variance") / 2
         else:
             raise ValueError("Normal takes scale or variance, not both.")
         centre = as_float(numbers(mean, "Normal's mean"))
-        self._mean, self._log_scale = jnp.broadcast_arrays(centre, logs)
+        shape = np.broadcast_shapes(centre.shape, logs.shape)
+        self._mean = jnp.broadcast_to(centre, shape)
+        self._log_scale = log_leaf(logs).map(lambda x: jnp.broadcast_to(x, shape))
 
     @property
     def scale(self) -> Array:
         """The standard deviation."""
-        return jnp.exp(self._log_scale)
+        return jnp.exp(self._log_scale.logs)
 
     @property
     def variance(self) -> Array:
-        return jnp.exp(2 * self._log_scale)
+        return jnp.exp(2 * self._log_scale.logs)
 
     @property
     def batch_shape(self) -> Shape:
@@ -147,15 +149,16 @@ class Normal(Gaussian):
         return -(first**2) / (4 * second) - jnp.log(-2 * second) / 2
 
     def _entropy(self) -> Array:
-        return logs_of(self._log_scale) + (1 + LOG_2PI) / 2
+        return self._log_scale.logs + (1 + LOG_2PI) / 2
 
     def _kl(self, other: Self) -> Array:
-        gap = 2 * (self._log_scale - other._log_scale)
+        gap = 2 * (self._log_scale.logs - other._log_scale.values)
         return (jnp.expm1(gap) - gap + ((self._mean - other._mean) / other.scale) ** 2) / 2
 
     @classmethod
     def _default(cls, batch_shape: Shape, event_size: int = 1) -> Self:
-        return built(cls, _mean=jnp.zeros(batch_shape), _log_scale=jnp.zeros(batch_shape))
+        zeros = jnp.zeros(batch_shape)
+        return built(cls, _mean=zeros, _log_scale=LogLeaf.finite(zeros))
 
     def _supports(self, x: Array) -> Array:
         return jnp.isfinite(x)
@@ -173,7 +176,9 @@ class Normal(Gaussian):
 
     @classmethod
     def _from_linear(cls, linear: Linear) -> Self:
-        return built(cls, _mean=linear.bias[..., 0], _log_scale=log_leaf(linear.factor[..., 0, 0]))
+        return built(
+            cls, _mean=linear.bias[..., 0], _log_scale=log_leaf(log_of(linear.factor[..., 0, 0]))
+        )
 
     def _log_prob_table(self, x: Array) -> Array:
         x, mean, scale = _rows_last(x), self._mean[..., None], self.scale[..., None]
@@ -263,7 +268,7 @@ class MultivariateNormal(Gaussian):
     def natural_parameters(self) -> Array:
         precision = outer(inverse(self.scale_tril).mT)
         natural = _joined(einsum("...ij,...j->...i", precision, self._mean), -precision / 2)
-        singular = (logs_of(self._covariance.log_scales) == -jnp.inf).any(-1, keepdims=True)
+        singular = self._covariance.log_scales.is_infinite.any(-1, keepdims=True)
         return jnp.where(singular, jnp.nan, natural)
 
     @property
@@ -294,7 +299,7 @@ class MultivariateNormal(Gaussian):
         return jnp.sum(white**2, -1) / 2 - log_determinant(factor)
 
     def _entropy(self) -> Array:
-        return jnp.sum(logs_of(self._covariance.log_scales) + (1 + LOG_2PI) / 2, -1)
+        return jnp.sum(self._covariance.log_scales.logs + (1 + LOG_2PI) / 2, -1)
 
     def _kl(self, other: Self) -> Array:
         whitening = inverse(other.scale_tril)
@@ -307,7 +312,7 @@ class MultivariateNormal(Gaussian):
     def _default(cls, batch_shape: Shape, event_size: int = 1) -> Self:
         zeros = jnp.zeros((*batch_shape, event_size))
         lower = jnp.zeros((*batch_shape, math.comb(event_size, 2)))
-        return built(cls, _mean=zeros, _covariance=Covariance(zeros, lower))
+        return built(cls, _mean=zeros, _covariance=Covariance(LogLeaf.finite(zeros), lower))
 
     def _supports(self, x: Array) -> Array:
         return jnp.isfinite(x).all(-1)

@@ -24,15 +24,15 @@ from pgm_jax._src.numerics.families.special import (
 )
 from pgm_jax._src.numerics.gaussian.factors import matmul
 from pgm_jax._src.numerics.leaves import (
-    THRESHOLD,
+    LogLeaf,
     built,
-    clipped_logits,
+    checked_logits,
     log_leaf,
+    log_sigmoid,
     logit_leaf,
-    logs_of,
     simplex_leaf,
 )
-from pgm_jax._src.numerics.semiring import log_normalize, logsumexp
+from pgm_jax._src.numerics.semiring import log_normalize, logsumexp, safe_log
 from pgm_jax._src.numerics.tally import Tally, weighted_sums
 
 
@@ -46,13 +46,13 @@ def counts_times_logs(counts: Array, logs: Array) -> Array:
 class Outcomes(Family):
     """What these families share: their summaries count each outcome along a last axis."""
 
-    _logits: eqx.AbstractVar[Array]
+    _logits: eqx.AbstractVar[LogLeaf]
     _parts: ClassVar = {"probs": "_logits", "logits": "_logits"}
 
     @property
     def _logs(self) -> Array:
         """The log-probability of each outcome."""
-        return log_normalize(logs_of(self._logits))
+        return log_normalize(self._logits.logs)
 
     @property
     def batch_shape(self) -> Shape:
@@ -88,7 +88,7 @@ class Outcomes(Family):
 
     def _from_counts(self, counts: Array) -> Self:
         total = counts.sum(-1, keepdims=True)
-        logits = log_leaf(counts / jnp.where(total == 0, 1, total))
+        logits = log_leaf(safe_log(counts / jnp.where(total == 0, 1, total)))
         return eqx.tree_at(lambda family: family._logits, self, logits)
 
     def _maximize(self, summary: Sums, prior: Any, frozen: Collection[str]) -> tuple[Self, Array]:
@@ -130,15 +130,16 @@ def _one_of(name: str, probs: Any, logits: Any) -> None:
         raise ValueError(f"{name} takes either probs or logits.")
 
 
-def _category_leaf(name: str, probs: Any, logits: Any) -> Array:
+def _category_leaf(name: str, probs: Any, logits: Any) -> LogLeaf:
     _one_of(name, probs, logits)
     if logits is None:
         return simplex_leaf(probs, f"{name}'s probs")
-    leaf = clipped_logits(logits, f"{name}'s logits")
-    known = concrete(leaf)
-    if not leaf.ndim or (known is not None and (abs(known.max(-1)) > -THRESHOLD).any()):
+    logs = checked_logits(logits, f"{name}'s logits")
+    on_host = isinstance(logs, np.ndarray)
+    if not logs.ndim or (on_host and not np.isfinite(logs.max(-1)).all()):
         raise ValueError(f"{name}'s logits need a last axis whose largest entry is finite.")
-    return leaf
+    # The peak goes first, so that rounding keeps the differences between logits far from zero.
+    return log_leaf(logs - logs.max(-1, keepdims=True) if on_host else logs)
 
 
 @final
@@ -149,18 +150,18 @@ class Bernoulli(Outcomes):
     [0.75 0.25]
     """
 
-    _logits: Array
+    _logits: LogLeaf
 
     def __init__(self, probs: Values | None = None, *, logits: Values | None = None) -> None:
         _one_of("Bernoulli", probs, logits)
         if logits is None:
             self._logits = logit_leaf(probs, "Bernoulli's probs")
         else:
-            self._logits = clipped_logits(logits, "Bernoulli's logits")
+            self._logits = log_leaf(checked_logits(logits, "Bernoulli's logits"))
 
     @property
     def _logs(self) -> Array:
-        return logs_of(jax.nn.log_sigmoid(jnp.stack([self._logits, -self._logits], -1)))
+        return log_sigmoid(jnp.stack([self.logits, -self.logits], -1))
 
     @property
     def batch_shape(self) -> Shape:
@@ -168,11 +169,11 @@ class Bernoulli(Outcomes):
 
     @property
     def probs(self) -> Array:
-        return jax.nn.sigmoid(self._logits)
+        return jax.nn.sigmoid(self.logits)
 
     @property
     def logits(self) -> Array:
-        return -logs_of(-logs_of(self._logits))
+        return self._logits.log_odds
 
     @property
     def natural_parameters(self) -> Array:
@@ -188,7 +189,7 @@ class Bernoulli(Outcomes):
 
     @property
     def variance(self) -> Array:
-        return self.probs * jax.nn.sigmoid(-self._logits)
+        return self.probs * jax.nn.sigmoid(-self.logits)
 
     @classmethod
     def from_natural(cls, natural: Values) -> Self:
@@ -209,7 +210,7 @@ class Bernoulli(Outcomes):
 
     @classmethod
     def _default(cls, batch_shape: Shape, event_size: int = 1) -> Self:
-        return built(cls, _logits=jnp.zeros(batch_shape))
+        return built(cls, _logits=LogLeaf.finite(jnp.zeros(batch_shape)))
 
     def _supports(self, x: Array) -> Array:
         return (x == 0) | (x == 1)
@@ -222,10 +223,10 @@ class Bernoulli(Outcomes):
 
     @property
     def _mode(self) -> Array:
-        return as_float(self._logits > 0)
+        return as_float(self.logits > 0)
 
     def _log_prob_table(self, x: Array) -> Array:
-        logs = self._logs.reshape(len(self._logits), -1, 2)
+        logs = self._logs.reshape(self.batch_shape[0], -1, 2)
         x = x.reshape(len(x), logs.shape[1])
         table = counts_times_logs(as_float(x == 1), logs[..., 0])
         table += counts_times_logs(as_float(x == 0), logs[..., 1])
@@ -239,7 +240,8 @@ class Bernoulli(Outcomes):
         return Sums(Tally.of(counts.sum(-1)), Tally.of(counts), log_base)
 
     def _from_counts(self, counts: Array) -> Self:
-        return built(type(self), _logits=log_leaf(counts[..., 0]) - log_leaf(counts[..., 1]))
+        logs = safe_log(jnp.where(counts.sum(-1, keepdims=True) == 0, 1, counts))
+        return built(type(self), _logits=log_leaf(logs[..., 0] - logs[..., 1]))
 
     def _conjugate(self) -> type[Proportions]:
         return Beta
@@ -253,7 +255,7 @@ class Categorical(Outcomes):
     [0.25 0.25 0.5 ]
     """
 
-    _logits: Array
+    _logits: LogLeaf
 
     def __init__(self, probs: Values | None = None, *, logits: Values | None = None) -> None:
         self._logits = _category_leaf("Categorical", probs, logits)
@@ -304,7 +306,7 @@ class Categorical(Outcomes):
 
     @classmethod
     def _default(cls, batch_shape: Shape, event_size: int = 1) -> Self:
-        return built(cls, _logits=jnp.zeros((*batch_shape, event_size)))
+        return built(cls, _logits=LogLeaf.finite(jnp.zeros((*batch_shape, event_size))))
 
     def _supports(self, x: Array) -> Array:
         return is_count(x) & (x < len(self._indices))
@@ -318,7 +320,7 @@ class Categorical(Outcomes):
 
     @property
     def _mode(self) -> Array:
-        return as_float(self._logits.argmax(-1))
+        return as_float(self._logits.logs.argmax(-1))
 
 
 @final
@@ -333,7 +335,7 @@ class Multinomial(Outcomes):
     [0.5   0.125]
     """
 
-    _logits: Array
+    _logits: LogLeaf
     total: int = eqx.field(static=True)
     _event_rank: ClassVar = 1
 
@@ -381,7 +383,7 @@ class Multinomial(Outcomes):
     def _entropy(self) -> Array:
         # E[log x!] for each category, whose count is binomial.
         n, k = as_float(self.total), jnp.arange(self.total + 1.0)
-        logs, rest = self._logs[..., None], logs_of(log_leaf((1 - self.probs).clip(0)))[..., None]
+        logs, rest = self._logs[..., None], safe_log((1 - self.probs).clip(0))[..., None]
         ways = log_factorial(n) - log_factorial(k) - log_factorial(n - k)
         masses = jax.nn.softmax(ways + weighted_logs(k, logs) + weighted_logs(n - k, rest))
         return n * super()._entropy() - log_factorial(n) + (masses * log_factorial(k)).sum((-2, -1))
@@ -393,7 +395,7 @@ class Multinomial(Outcomes):
 
     @classmethod
     def _default(cls, batch_shape: Shape, event_size: int = 1) -> Self:
-        return built(cls, _logits=jnp.zeros((*batch_shape, event_size)), total=1)
+        return built(cls, _logits=LogLeaf.finite(jnp.zeros((*batch_shape, event_size))), total=1)
 
     def _supports(self, x: Array) -> Array:
         return is_count(x).all(-1)
@@ -432,6 +434,6 @@ class Multinomial(Outcomes):
 
     def _log_prob_table(self, x: Array) -> Array:
         safe, _, log_base = self._checked(x)
-        logs = self._logs.reshape(len(self._logits), -1)
+        logs = self._logs.reshape(self.batch_shape[0], -1)
         constant = log_base.sum(tuple(range(1, log_base.ndim)))
         return counts_times_logs(safe.reshape(len(x), logs.shape[1]), logs) + constant[:, None]

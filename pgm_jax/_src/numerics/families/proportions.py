@@ -22,7 +22,7 @@ from pgm_jax._src.numerics.families.special import (
     weighted_logs,
 )
 from pgm_jax._src.numerics.gaussian.factors import LOG_2PI, epsilon
-from pgm_jax._src.numerics.leaves import built, positive_leaf
+from pgm_jax._src.numerics.leaves import LogLeaf, built, positive_leaf
 
 _SUM_TOLERANCE = 1e-4
 
@@ -229,19 +229,20 @@ class Dirichlet(Proportions):
     [0.25 0.25 0.5 ]
     """
 
-    _log_concentration: Array
+    _log_concentration: LogLeaf
     _event_rank: ClassVar = 1
     _parts: ClassVar = {"concentration": "_log_concentration"}
 
     def __init__(self, concentration: Values) -> None:
-        self._log_concentration = positive_leaf(concentration, "Dirichlet's concentration")
-        if not self._log_concentration.ndim:
+        logs = positive_leaf(concentration, "Dirichlet's concentration")
+        self._log_concentration = LogLeaf.finite(logs)
+        if not logs.ndim:
             raise ValueError("Dirichlet's concentration needs an entry for each category.")
 
     @property
     def concentration(self) -> Array:
         """One positive number for each category."""
-        return jnp.exp(self._log_concentration)
+        return jnp.exp(self._log_concentration.logs)
 
     @property
     def event_shape(self) -> Shape:
@@ -265,7 +266,7 @@ class Dirichlet(Proportions):
 
     @classmethod
     def _from_logs(cls, log_concentration: Array) -> Self:
-        return built(cls, _log_concentration=log_concentration)
+        return built(cls, _log_concentration=LogLeaf.of(log_concentration))
 
     @classmethod
     def _default(cls, batch_shape: Shape, event_size: int = 1) -> Self:

@@ -25,7 +25,15 @@ from pgm_jax._src.numerics.families.special import (
     weighted_logs,
 )
 from pgm_jax._src.numerics.gaussian.factors import LOG_2PI, epsilon, matmul
-from pgm_jax._src.numerics.leaves import built, clipped_logits, log_leaf, logs_of, positive_leaf
+from pgm_jax._src.numerics.leaves import (
+    LogLeaf,
+    built,
+    checked_logits,
+    log_leaf,
+    nonnegative_logs,
+    positive_leaf,
+)
+from pgm_jax._src.numerics.semiring import safe_log
 
 _FEW_COORDINATES = 16
 
@@ -146,13 +154,13 @@ def _log_concentration(gap: Array) -> Array:
 class Rate(Family):
     """What Poisson and Exponential share: a rate, which is events over exposure."""
 
-    _log_rate: eqx.AbstractVar[Array]
+    _log_rate: eqx.AbstractVar[LogLeaf]
     _parts: ClassVar = {"rate": "_log_rate"}
 
     @property
     def rate(self) -> Array:
         """The mean number of events in a unit of time."""
-        return jnp.exp(self._log_rate)
+        return jnp.exp(self._log_rate.logs)
 
     @property
     def batch_shape(self) -> Shape:
@@ -167,7 +175,7 @@ class Rate(Family):
 
     @classmethod
     def _default(cls, batch_shape: Shape, event_size: int = 1) -> Self:
-        return built(cls, _log_rate=jnp.zeros(batch_shape))
+        return built(cls, _log_rate=LogLeaf.finite(jnp.zeros(batch_shape)))
 
     def _events_and_exposure(self, summary: Sums) -> tuple[Array, Array]:
         raise NotImplementedError
@@ -176,7 +184,7 @@ class Rate(Family):
         events, exposure = self._events_and_exposure(summary)
         if prior is not None:
             events, exposure = (events + prior.concentration - 1).clip(0), exposure + prior.rate
-        logs = log_leaf(events / jnp.where(exposure > 0, exposure, 1))
+        logs = log_leaf(safe_log(events / jnp.where(exposure > 0, exposure, 1)))
         return built(type(self), _log_rate=logs), exposure > 0
 
     def _conjugate(self) -> type:
@@ -184,7 +192,7 @@ class Rate(Family):
 
     def _log_prior(self, prior: Gamma) -> Array:
         self._check_prior(prior)
-        natural, logs = prior.natural_parameters, logs_of(self._log_rate)
+        natural, logs = prior.natural_parameters, self._log_rate.logs
         logs = jnp.where((logs == -jnp.inf) & (natural[..., 0] < 0), 0, logs)
         inner = weighted_logs(natural[..., 0], logs) - prior.rate * self.rate
         return inner - prior.log_normalizer(natural)
@@ -210,14 +218,14 @@ class Poisson(Rate):
     3.0
     """
 
-    _log_rate: Array
+    _log_rate: LogLeaf
 
     def __init__(self, rate: Values) -> None:
-        self._log_rate = positive_leaf(rate, "Poisson's rate", or_zero=True)
+        self._log_rate = log_leaf(nonnegative_logs(rate, "Poisson's rate"))
 
     @property
     def natural_parameters(self) -> Array:
-        return logs_of(self._log_rate)[..., None]
+        return self._log_rate.logs[..., None]
 
     @property
     def mean(self) -> Array:
@@ -229,7 +237,8 @@ class Poisson(Rate):
 
     @classmethod
     def from_natural(cls, natural: Values) -> Self:
-        return built(cls, _log_rate=clipped_logits(natural, "Poisson's natural parameter")[..., 0])
+        logs = checked_logits(natural, "Poisson's natural parameter")
+        return built(cls, _log_rate=log_leaf(logs[..., 0]))
 
     @classmethod
     def from_mean(cls, mean: Values) -> Self:
@@ -245,7 +254,9 @@ class Poisson(Rate):
     def _entropy(self) -> Array:
         # The sum over counts, until the asymptotic series is as good.
         small = self.rate < 200
-        near = built(Poisson, _log_rate=jnp.where(small, self._log_rate, 0)[..., None])
+        near = built(
+            Poisson, _log_rate=self._log_rate.map(lambda x: jnp.where(small, x, 0)[..., None])
+        )
         logs = near._density(jnp.arange(400.0))
         r = 1 / jnp.where(small, 1, self.rate)
         series = (1 + LOG_2PI - jnp.log(r)) / 2 - r * (
@@ -262,7 +273,7 @@ class Poisson(Rate):
         return is_count(x)
 
     def _density(self, x: Array) -> Array:
-        return log_poisson_mass(x, logs_of(self._log_rate))
+        return log_poisson_mass(x, self._log_rate.logs)
 
     def _draw(self, key: PRNGKeyArray, shape: Shape) -> Array:
         return as_float(jax.random.poisson(key, lax.stop_gradient(self.rate), shape))
@@ -272,7 +283,7 @@ class Poisson(Rate):
         return jnp.floor(self.rate)
 
     def _log_prob_table(self, x: Array) -> Array:
-        logs = logs_of(self._log_rate).reshape(len(self._log_rate), -1)
+        logs = self._log_rate.logs.reshape(self.batch_shape[0], -1)
         if logs.shape[1] <= _FEW_COORDINATES:
             return super()._log_prob_table(x)
         safe, valid, missing = self._screened(x.reshape(len(x), logs.shape[1]))
@@ -295,10 +306,10 @@ class Exponential(Rate):
     0.5
     """
 
-    _log_rate: Array
+    _log_rate: LogLeaf
 
     def __init__(self, rate: Values) -> None:
-        self._log_rate = positive_leaf(rate, "Exponential's rate")
+        self._log_rate = LogLeaf.finite(positive_leaf(rate, "Exponential's rate"))
 
     @property
     def natural_parameters(self) -> Array:
@@ -324,13 +335,13 @@ class Exponential(Rate):
         return -jnp.log(-as_float(natural)[..., 0])
 
     def _entropy(self) -> Array:
-        return 1 - self._log_rate
+        return 1 - self._log_rate.logs
 
     def _supports(self, x: Array) -> Array:
         return (x >= 0) & (x < jnp.inf)
 
     def _density(self, x: Array) -> Array:
-        return logs_of(self._log_rate) - self.rate * x
+        return self._log_rate.logs - self.rate * x
 
     def _draw(self, key: PRNGKeyArray, shape: Shape) -> Array:
         return jax.random.exponential(key, shape) / self.rate

@@ -17,7 +17,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from pgm_jax._src.numerics.arrays import as_float
-from pgm_jax._src.numerics.leaves import Numbers, log_leaf, numbers
+from pgm_jax._src.numerics.leaves import LogLeaf, Numbers, log_leaf, log_of, numbers
 
 LOG_2PI = math.log(2 * math.pi)
 
@@ -112,7 +112,7 @@ class Covariance(eqx.Module):
     `unit` has ones on its diagonal and `lower` below it. A scale of zero stays zero in training.
     """
 
-    log_scales: Float[Array, "*batch size"]
+    log_scales: LogLeaf
     lower: Float[Array, "*batch pairs"]
 
     @classmethod
@@ -120,7 +120,7 @@ class Covariance(eqx.Module):
         scales = diagonal(factor)
         unit = factor / (scales + (scales == 0))[..., None, :]
         rows, columns = np.tril_indices(factor.shape[-1], -1)
-        return cls(as_float(log_leaf(scales)), as_float(unit[..., rows, columns]))
+        return cls(log_leaf(log_of(scales)), as_float(unit[..., rows, columns]))
 
     @classmethod
     def from_matrix(cls, cov: Any, owner: str) -> "Covariance":
@@ -146,7 +146,7 @@ class Covariance(eqx.Module):
         places[np.tril_indices(size, -1)] = 2 + np.arange(self.lower.shape[-1])
         constants = jnp.broadcast_to(jnp.arange(2.0), (*self.lower.shape[:-1], 2))
         unit = jnp.concatenate([constants, self.lower], -1)[..., places]
-        return unit * jnp.exp(self.log_scales)[..., None, :]
+        return unit * jnp.exp(self.log_scales.logs)[..., None, :]
 
 
 def _host_cholesky(matrix: np.ndarray, owner: str) -> np.ndarray:
