@@ -31,6 +31,7 @@ from pgm_jax._src.data.states import (
 )
 from pgm_jax._src.data.variables import Discrete, Names, Real, Variable, event_of, names_of
 from pgm_jax._src.numerics.arrays import TimeValueError, aligned, as_float, concrete
+from pgm_jax._src.numerics.resolution import check_data
 from pgm_jax._src.wording import listed
 
 _BLOCK_ROWS = 4000
@@ -204,6 +205,8 @@ def assemble(
         packed = jnp.concatenate([given, jnp.full_like(given[..., :1], MISSING)], -1)[..., sources]
     else:
         packed = _packed_on_host(schema, dict(zip(places, columns.values(), strict=True)), batch)
+    for name in events:
+        check_data(reals[name], len(event_of(schema[name])), repr(name))
     return Evidence(
         Keys.of(schema, set(shapes), observed),
         packed,
@@ -257,6 +260,7 @@ def _real_values(variable: Real, value: Any) -> Any:
             f"The values of {variable.name!r} must end in its shape {variable.shape}, "
             f"but their shape is {numbers.shape}."
         )
+    check_data(array, len(variable.shape), repr(variable.name))
     return numbers
 
 

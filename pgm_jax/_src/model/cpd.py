@@ -117,6 +117,15 @@ class CPD(Printable, eqx.Module):
         return jnp.where(gaps[..., :, None] & gaps[..., None, :], jnp.nan, 0.0)
 
     @property
+    def _atom_marks(self) -> Array | None:
+        """Where its density has no spread, and so is an atom. None if that cannot happen."""
+        return None
+
+    def _count_atoms(self, value: Array, parents: Sequence[Array]) -> Array:
+        """How many coordinates of a Real value `_log_marginal` scores by an atom."""
+        return jnp.zeros(self._leading(value, parents))
+
+    @property
     def _is_tabular(self) -> bool:
         """Whether it is a product of small tables that do not depend on the row."""
         return False

@@ -70,6 +70,12 @@ class FamilyCPD(CPD):
         shape = self._value_shape
         return math.prod(shape[len(shape) - kind._event_rank :])
 
+    def _count_atoms(self, value: Array, parents: Sequence[Array]) -> Array:
+        if self._atom_marks is None:
+            return super()._count_atoms(value, parents)
+        family = self._distribution(parents)
+        return self._summed(family._count_atoms(self._inward(value)), family)
+
     def _sample(self, key: PRNGKeyArray, parents: Sequence[Array], shape: tuple[int, ...]) -> Array:
         family = self._distribution(parents)
         independent = self._value_shape[: len(self._value_shape) - len(family.event_shape)]

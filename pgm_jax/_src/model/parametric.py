@@ -112,6 +112,10 @@ class Parametric(FamilyCPD):
         return self._picked(table, parents)
 
     @property
+    def _atom_marks(self) -> Array | None:
+        return self.distribution._atom_marks
+
+    @property
     def _tile(self) -> int:
         """The rows to take at once. Full covariances are costly to merge, so take many more."""
         size = math.prod(event_of(self.child))

@@ -7,6 +7,7 @@ from pgm_jax._src.data.variables import Discrete, Names, name_of
 from pgm_jax._src.learning import faults
 from pgm_jax._src.learning.dataset import Dataset
 from pgm_jax._src.learning.em import EM
+from pgm_jax._src.learning.estimate_checks import check_estimate
 from pgm_jax._src.learning.fit import fit
 from pgm_jax._src.learning.method import Fit
 from pgm_jax._src.learning.statistics import counted_statistics
@@ -67,6 +68,7 @@ def naive_bayes(
     rows = Dataset.of(model, data, weights)
     prior = smoothing_priors(cpds, rows.evidence, rows.weights, smoothing, variance_smoothing)
     labelled = fit(model, labelled_statistics(model, rows), prior=prior)
+    check_estimate(labelled, rows)
     correlated = [v.name for v in variables if family_of(v.name, family) is MultivariateNormal]
     if not any(_has_gaps(rows, name) for name in (label.name, *correlated)):
         return labelled

@@ -19,6 +19,7 @@ from pgm_jax._src.inference.sampling.forward import filled, log_weight, stepwise
 from pgm_jax._src.inference.sampling.sampler import Report, Sampler
 from pgm_jax._src.inference.sampling.sequential import weighted_states
 from pgm_jax._src.inference.solver import Query
+from pgm_jax._src.model import atoms
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.numerics.arrays import masked
 from pgm_jax._src.numerics.semiring import finite_or_zero, log_normalize, logsumexp
@@ -85,6 +86,10 @@ class ImportanceSampling(Sampler):
             correction = jnp.where(density > -jnp.inf, -density, -jnp.inf)
         whole, log_weights = _weighted(source.model, given, keys[1])
         log_weights += correction
+        if not _is_one_loop(source.model):
+            log_weights = _ranked_by_atoms(
+                source.model, repeated(source.row, count), whole, log_weights
+            )
         return Cloud(whole, log_weights[:, None], log_weights)
 
     def _report(self, found: Any, scores: Array) -> Report:
@@ -157,6 +162,17 @@ def _is_one_loop(model: Any) -> bool:
 def _in_gaps(given: Array, drawn: Array) -> Array:
     """Observed numbers keep their derivatives."""
     return jnp.where(jnp.isnan(given), drawn, given) if given.dtype.kind == "f" else drawn
+
+
+def _ranked_by_atoms(model: Any, given: Evidence, whole: Evidence, log_weights: Array) -> Array:
+    """With no weight on the draws that have a density where others have an atom."""
+    names = atoms.scored_densities(model, given)
+
+    def outranked() -> Array:
+        counts = atoms.count_in_rows(model, names, given, whole)
+        return atoms.outranked(counts, log_weights > -jnp.inf, [0])
+
+    return atoms.without_outranked(atoms.stacks_holding(model, names), log_weights, outranked)
 
 
 def _weighted(

@@ -1,6 +1,8 @@
 """A dynamic network as factors over the hidden discrete variables of two slices."""
 
+import collections
 import dataclasses
+import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, final
@@ -12,6 +14,7 @@ from jax import lax
 from jaxtyping import Array, Bool
 
 from pgm_jax._src.data.variables import PREVIOUS, Discrete, Real, names_of, shape_of
+from pgm_jax._src.model import atoms
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.dynamic.steps import Steps, any_gaps, at_time, masked, missing, without_gaps
@@ -108,7 +111,7 @@ def chain_of(
             broken |= counts & any_gaps(read, broken.shape)
         found += [_pin(template, name, values[name]) for name in pinned]
         found += [Term((n,), soft[time].swapaxes(1, 2)) for n, soft in steps.soft.items()]
-        return found, broken & steps.active[time]
+        return _ranked_by_atoms(model, found, values, steps.given), broken & steps.active[time]
 
     first, broken_first = terms(template.later if steps.resumed else template.first, slice(1))
     later, broken = terms(template.later, slice(None))
@@ -210,6 +213,43 @@ def _term(
         return Term(scope, table, rule)
     table = cpd._log_factor(flat(value), row_parents(rule, values, scope))
     return Term(scope, jnp.moveaxis(table.reshape(*value.shape[:2], *sizes), 1, -1), rule)
+
+
+def _ranked_by_atoms(
+    model: DynamicNetwork, terms: list[Term], values: Mapping[str, Array], given: Collection[str]
+) -> list[Term]:
+    """The terms, with zeros where a density meets a value on which another state has an atom."""
+    densities = collections.defaultdict(dict)
+    for place, term in enumerate(terms):
+        rule = term.rule
+        if term.scope and rule and isinstance(rule.child, Real) and rule.child.name in given:
+            densities[term.scope][place] = rule
+
+    def outranked(scope: tuple[str, ...], shape: tuple[int, ...]) -> Array:
+        counts, possible = jnp.zeros(shape), jnp.ones(shape, bool)
+        for rule in densities[scope].values():
+            value = _spaced(values[rule.child.name], scope)
+            parents = arguments(rule.parents, values, scope)
+            counts += model._network[rule.key]._count_atoms(value, parents)
+        for term in terms:
+            if term.scope == scope:
+                possible &= term.values > -jnp.inf
+            elif len(term.scope) == 1 and term.scope[0] in scope:
+                others = [
+                    axis - len(scope) - 1 for axis, n in enumerate(scope) if n != term.scope[0]
+                ]
+                possible &= jnp.expand_dims(term.values > -jnp.inf, others)
+        return atoms.outranked(counts, possible, range(1, 1 + len(scope)))
+
+    ranked = list(terms)
+    for scope, rules in densities.items():
+        # The terms of a scope are multiplied, so zeros in one of them are enough.
+        first = terms[min(rules)]
+        find = functools.partial(outranked, scope, first.values.shape)
+        cpds = [model._network[rule.key] for rule in rules.values()]
+        logs = atoms.without_outranked(cpds, first.values, find)
+        ranked[min(rules)] = dataclasses.replace(first, values=logs)
+    return ranked
 
 
 def _looked_up(table: Array, unseen: Array, states: Array) -> Array:

@@ -6,10 +6,11 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from pgm_jax._src.data.evidence import Evidence, Keys
 from pgm_jax._src.data.variables import Discrete, Real, shape_of
-from pgm_jax._src.model import lowered
+from pgm_jax._src.model import atoms, lowered
 from pgm_jax._src.model.lowered import FactorGraph, FactorGroup
 from pgm_jax._src.model.lowering import lowered_with
 from pgm_jax._src.model.plates.forward import family_rows, known_terms
@@ -36,19 +37,30 @@ def lower(network: Any, evidence: Evidence) -> lowered.Lowered:
     structure, keys, rows = network._structure, evidence._keys, evidence._indices.shape[:-1]
     if integrates(structure, keys):
         return unrolled(network)._lower(elements_of(structure.schema).evidence(evidence))
-    parts = []
+    parts, compared = [], {}
     for name in _scored(structure, keys):
         pairs = zip(structure.scopes[name], family_rows(network, evidence, name), strict=True)
         *parents, value = (None if isinstance(v, Discrete) else x for v, x in pairs)
-        table = network[name]._log_factor(value, [x if x is None else usable(x) for x in parents])
+        parents = [x if x is None else usable(x) for x in parents]
+        table = network[name]._log_factor(value, parents)
+        if value is not None and table.ndim > 1:
+            compared[len(parts)] = network[name], value, parents
         size, entries = structure.frames[name].size, table.shape[1:]
         table = jnp.broadcast_to(table, (math.prod(rows) * size, *entries))
         parts.append(table.reshape(*rows, size * math.prod(entries)))
     if needed := needed_whole(structure, keys):
         hard = Evidence(keys, evidence._indices, evidence._reals)
         parts.append(known_terms(network, hard, needed)[..., None])
-    row_values = jnp.concatenate([*parts, lowered.soft_values(evidence)], -1)
-    return lowered_with(network, graph(network, evidence), row_values)
+    parts.append(lowered.soft_values(evidence))
+
+    def count_atoms() -> Array:
+        counts = [jnp.zeros(part.shape) for part in parts]
+        for place, arguments in compared.items():
+            counts[place] = atoms.count_in_factor(*arguments).reshape(parts[place].shape)
+        return jnp.concatenate(counts, -1)
+
+    found = lowered_with(network, graph(network, evidence), jnp.concatenate(parts, -1))
+    return atoms.ranked_rows(found, [cpd for cpd, *_ in compared.values()], count_atoms, evidence)
 
 
 def _scored(structure: PlatedStructure, keys: Keys) -> list[str]:

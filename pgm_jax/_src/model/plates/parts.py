@@ -6,14 +6,16 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+import numpy as np
+from jaxtyping import Array, Float, Int
 
 from pgm_jax._src.data.encoding import assemble
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.plates import Frame, realigned
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.selection import Plates
-from pgm_jax._src.data.variables import Discrete, Variable, event_of, shape_of
+from pgm_jax._src.data.variables import Discrete, Variable, event_of, shape_of, whole_name
+from pgm_jax._src.model import atoms
 from pgm_jax._src.model.plates.sites import Link, Site, unused
 from pgm_jax._src.static import Static
 
@@ -158,6 +160,32 @@ class Repeats(Part):
             tables = tables.reshape(*frame.shape, variable.cardinality)
             factors.append((variable, realigned(tables, frame.plates, batch + variable._plates, 1)))
         return self._posed(model, evidence, batch, fixed, factors)
+
+    def ranked_by_atoms(
+        self, model: Any, evidence: Evidence, totals: Float[Array, "*batch configurations repeats"]
+    ) -> Array:
+        """The log-sums of the repeats, with -inf where another configuration has more atoms."""
+        if not self.boundary or not evidence._reals:
+            return totals
+        network, rows = self.posed(model, evidence)
+        observed = set(rows._keys.names(rows._keys.observed))
+        names = [
+            name
+            for name in atoms.scored_densities(network, rows)
+            if observed.issuperset(map(whole_name, network._structure.parents[name]))
+        ]
+
+        def outranked() -> Array:
+            counts = atoms.count_in_rows(network, names, rows, rows).reshape(totals.shape).sum(-1)
+            possible, shape = (totals > -jnp.inf).all(-1), shape_of(self.boundary)
+            for variable, states in zip(self.boundary, np.indices(shape), strict=True):
+                seen = evidence[variable][..., None]
+                possible &= (seen < 0) | (seen == states.ravel())
+            return jnp.broadcast_to(
+                atoms.outranked(counts, possible, [-1])[..., None], totals.shape
+            )
+
+        return atoms.without_outranked(atoms.stacks_holding(network, names), totals, outranked)
 
     def configuration(self, values: Evidence) -> Int[Array, " *batch"]:
         """The number of the boundary's states in each row."""

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pgm_jax._src.data.variables import Discrete, names_of
+from pgm_jax._src.data.variables import Discrete, Real, names_of
+from pgm_jax._src.model import atoms
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.model.dynamic import conditionals
@@ -51,7 +52,7 @@ def propagated(
 
     Every value has a first axis of particles.
     """
-    values, count = dict(values), len(next(iter(values.values())))
+    observed, values, count = values, dict(values), len(next(iter(values.values())))
     own, key = jax.random.split(key)
     proposed, guided, log_weights = _proposed(proposal, values, own, count)
     for number, rule in enumerate(rules):
@@ -68,7 +69,18 @@ def propagated(
                 value = jnp.where(guided, proposed[name], value)
             values[name] = value
         log_weights += weight + (take(soft[name], values[name]) if name in soft else 0)
-    return {name: values[name] for name in drawn}, log_weights
+    densities = [r for r in rules if isinstance(r.child, Real) and r.child.name in given]
+    cpds = [model._network[rule.key] for rule in densities]
+
+    def outranked() -> Array:
+        counts = sum(
+            cpd._count_atoms(observed[rule.child.name], [values[p.name] for p in rule.parents])
+            for cpd, rule in zip(cpds, densities, strict=True)
+        )
+        return atoms.outranked(jnp.zeros(count) + counts, log_weights > -jnp.inf, [0])
+
+    ranked = atoms.without_outranked(cpds, log_weights, outranked)
+    return {name: values[name] for name in drawn}, ranked
 
 
 def _proposed(

@@ -1,0 +1,142 @@
+"""Refusing a fitted model that would give wrong answers although the fit itself went well."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from pgm_jax._src.data.variables import Discrete, Real, whole_name
+from pgm_jax._src.learning.dataset import Dataset
+from pgm_jax._src.learning.learner import learner_for
+from pgm_jax._src.learning.method import Fit
+from pgm_jax._src.learning.networks import Network, groups_of, stacks_of
+from pgm_jax._src.learning.statistics import Statistics
+from pgm_jax._src.model.dynamic.template import INITIAL, current
+from pgm_jax._src.model.parametric import Parametric
+from pgm_jax._src.numerics import resolution
+from pgm_jax._src.numerics.arrays import concrete, is_traced
+
+_NOISELESS = 3e-5
+"""A regression whose rounding is below this share of its child's spread may simply be exact."""
+
+
+def check_estimate(fit: Fit, data: Dataset | Statistics) -> None:
+    """Raise if a Gaussian was left without data, or is narrower than float32 can resolve."""
+    for network in learner_for(fit.model).networks(fit.model):
+        groups = groups_of(network)
+        if not any(group.kind.template._is_linear for group in groups):
+            continue
+        if is_traced(fit) or concrete(fit.ok) is None:
+            return
+        found = _gaussians(network)
+        if is_traced(found):
+            return
+        by_name = {
+            name: tuple(part[owner] for part in stack)
+            for group, stack in zip(groups, jax.device_get(found), strict=True)
+            if stack is not None
+            for name, owner in zip(group.names, group.owners, strict=True)
+        }
+        if network is fit.model and any(isinstance(v, Discrete) for v in fit.model.inputs):
+            _check_categories(fit, by_name)
+        if isinstance(data, Dataset) and resolution.in_float32():
+            _check_noise(network, by_name, _sampled_values(data))
+
+
+@jax.jit
+def _gaussians(network: Network) -> list[Any]:
+    """The weights, bias and standard deviation by owner, configuration and coordinate.
+
+    There is one such triple for each group, or None for a group that is not Gaussian.
+    """
+
+    def parts(cpd: Any) -> Any:
+        shape = (math.prod(cpd._states), cpd.child.size)
+        if isinstance(cpd, Parametric):
+            # `_linear` would spell out the covariance matrix of independent coordinates.
+            weights, bias = np.zeros((*shape, 0)), cpd.distribution.mean
+            variance = cpd.distribution.variance
+        else:
+            weights, bias, factor = cpd._linear()
+            weights, variance = weights.reshape(*shape, weights.shape[-1]), (factor**2).sum(-1)
+        return weights, bias.reshape(shape), variance.reshape(shape) ** 0.5
+
+    return [jax.vmap(parts)(stack) if stack._is_linear else None for stack in stacks_of(network)]
+
+
+def _check_categories(fit: Fit, gaussians: dict[str, Any]) -> None:
+    """Inputs have no probability that could rule out a category for which there were no rows."""
+    model, inputs = fit.model, {variable.name for variable in fit.model.inputs}
+    for name, unvisited in fit.unvisited.items():
+        if name not in gaussians or not unvisited[0] or not inputs.issuperset(unvisited[0]):
+            continue
+        weights, bias, deviation = gaussians[name]
+        parents = [model.variable(parent) for parent in unvisited[0]]
+        for labels in unvisited:
+            states = [parent.states.index(labels[parent.name]) for parent in parents]
+            own = np.ravel_multi_index(states, [parent.cardinality for parent in parents])
+            if not weights[own].any() and not bias[own].any() and (deviation[own] == 1).all():
+                where = " and ".join(f"{parent}={label!r}" for parent, label in labels.items())
+                raise ValueError(
+                    f"No row has {where}, so there is nothing from which to predict {name!r} "
+                    "there. Leave that state out, join such columns into one column of labels, "
+                    f"or give {name!r} a prior or starting values for the fit to keep."
+                )
+
+
+def _sampled_values(data: Dataset) -> dict[str, np.ndarray]:
+    """Some of the values of each Real variable that count, as (rows, coordinates), with gaps."""
+    data = data.on_host()
+    counting, found = data.counting(), {}
+    for name, array in data.evidence._reals.items():
+        if counting is None or (values := concrete(array)) is None:
+            continue
+        variable: Any = data.evidence._keys.schema[name]
+        values = values.reshape(counting.size * variable._count, variable.size)
+        rows = resolution.sampled_rows(*values.shape)
+        found[name] = values[rows[counting.ravel()[rows // variable._count]]].astype(float)
+    return found
+
+
+def _check_noise(network: Any, gaussians: dict[str, Any], values: dict[str, np.ndarray]) -> None:
+    """Compare each fitted standard deviation with the rounding of the residuals it describes."""
+
+    def values_of(name: str) -> np.ndarray:
+        nothing = np.zeros((0, network.variable(name).size))
+        return values.get(_name_in_data(name), nothing)
+
+    for name, (weights, bias, deviation) in gaussians.items():
+        parents = [
+            parent
+            for parent in network._structure.parents[name]
+            if isinstance(network.variable(parent), Real)
+        ]
+        child, error = values_of(name), resolution.rounding_error(bias)
+        if parents:
+            given = np.concatenate([_rounding_variance(values_of(parent)) for parent in parents])
+            error = np.sqrt(error**2 + weights**2 @ given + _rounding_variance(child))
+        for place in map(tuple, np.argwhere(error > resolution.TOLERANCE * deviation)):
+            column, noise = child[:, place[1]], deviation[place]
+            column = np.unique(column[np.isfinite(column)])
+            # A child that is constant in each configuration loses nothing, whatever variance
+            # smoothing has added to it. Nor does one that is an exact function of its parents.
+            if parents:
+                lost = len(column) > len(bias) and noise > error[place] / 4
+                lost = lost and error[place] > _NOISELESS * column.std()
+            else:
+                lost = np.sum(abs(column - bias[place]) <= 4 * noise) > 1
+            if lost:
+                what = f"the fitted noise of {_name_in_data(name)!r}"
+                resolution.refuse(what, error[place], noise)
+
+
+def _name_in_data(name: str) -> str:
+    """The variable of which this is a slice, the first step or the previous step."""
+    return current(str(whole_name(name)).removesuffix(INITIAL))
+
+
+def _rounding_variance(values: np.ndarray) -> np.ndarray:
+    present = np.isfinite(values)
+    squares = resolution.rounding_error(np.where(present, values, 0)) ** 2
+    return squares.sum(0) / np.maximum(present.sum(0), 1)
