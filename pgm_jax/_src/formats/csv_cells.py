@@ -61,9 +61,13 @@ class Numbers:
 
 def real_value(name: str, cell: str, numbers: Numbers) -> float:
     """The number in a cell of a `Real` variable, or NaN for a gap."""
-    if folded(cell) in _FOLDED_GAPS:
+    # Most cells are plain numerals, and need none of the slower steps.
+    if numbers.decimal == "." and NUMERAL.fullmatch(cell):
+        number = float(cell)
+    elif folded(cell) in _FOLDED_GAPS:
         return math.nan
-    number = numbers.read(cell)
+    else:
+        number = numbers.read(cell)
     if number is None or math.isinf(number):
         marked = numbers.decimal and ({".", ","} - {numbers.decimal}) & set(cell)
         hint = f" The file's decimal mark is {numbers.decimal!r}." if marked else ""
