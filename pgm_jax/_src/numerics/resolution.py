@@ -86,10 +86,20 @@ def check_gaussian(mean: Any, deviation: Any, owner: str) -> None:
         refuse(f"{owner}, which is centred on {mean[first]:.7g}", error[first], deviation[first])
 
 
+def check_poisson(rate: np.ndarray | None) -> None:
+    """Raise if rounding the logarithm of a rate would move it by too much of its own deviation."""
+    if rate is None or not rate.size or not in_float32():
+        return
+    largest = np.maximum(rate.max(), 1.0)
+    if (error := float(largest * rounding_error(np.log(largest)))) > TOLERANCE * largest**0.5:
+        refuse(f"a Poisson rate of {largest:.3g}", error, largest**0.5)
+
+
 def refuse(what: str, error: float, spread: float) -> NoReturn:
     """Raise, with the two ways out."""
     raise ValueError(
         f"float32 cannot hold {what}: rounding errors of about {error:.2g} blur a standard "
-        f"deviation of {spread:.2g}. Subtract an offset from the values first, or work in float64 "
-        "with jax.config.update('jax_enable_x64', True) or JAX_ENABLE_X64=1."
+        f"deviation of {spread:.2g}. Work in float64, with "
+        "jax.config.update('jax_enable_x64', True) or JAX_ENABLE_X64=1, or subtract any offset "
+        "from the values first."
     )

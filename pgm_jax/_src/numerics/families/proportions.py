@@ -14,6 +14,7 @@ from pgm_jax._src.numerics.families.base import Family, Shape, Values
 from pgm_jax._src.numerics.families.log_moments import LogMoments
 from pgm_jax._src.numerics.families.newton import match_mean
 from pgm_jax._src.numerics.families.special import (
+    gamma_divergence,
     gamma_entropy,
     log_beta,
     log_minus_digamma,
@@ -68,6 +69,13 @@ class Proportions(Family):
         parts, total = self._concentration, self._concentration.sum(-1)
         each = gamma_entropy(parts).sum(-1) - gamma_entropy(total)
         return each - (parts.shape[-1] - 1) * digamma(total)
+
+    def _kl(self, other: Self) -> Array:
+        """That of the gamma variables whose shares these are, less that of their sum."""
+        mine, theirs = self._concentration, other._concentration
+        total = theirs.sum(-1)
+        each = gamma_divergence(mine, theirs, self._shares()[0] * total[..., None])
+        return each.sum(-1) - gamma_divergence(mine.sum(-1), total, total)
 
     def _density(self, x: Array) -> Array:
         """Gamma densities over that of their sum, which unlike log-gammas do not cancel."""

@@ -85,6 +85,15 @@ def gamma_entropy(concentration: Array) -> Array:
     return excess + (jnp.log(concentration) + LOG_2PI) / 2
 
 
+def gamma_divergence(concentration: Array, other: Array, scaled_mean: Array) -> Array:
+    """From one gamma distribution to another, given the first's mean times the other's rate."""
+    shapes = (
+        stirling_error(other) - stirling_error(concentration) + jnp.log(concentration / other) / 2
+    )
+    spread = (other - concentration) * log_minus_digamma(concentration)
+    return shapes + spread + deviance(other, scaled_mean)
+
+
 def log_beta(concentration: Array) -> Array:
     """The multivariate beta function of the last axis."""
     return gammaln(concentration).sum(-1) - gammaln(concentration.sum(-1))
