@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, NoReturn
 
 import equinox as eqx
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.inference.obstacles import Obstacle, for_any_solver
@@ -62,6 +62,9 @@ class Solver(eqx.Module):
 
     def _plan(self, model: Any, evidence: Evidence | None, query: Query) -> Plan:
         self._refuse("plan")
+
+    def _check_result(self, model: Any, log_partition: ArrayLike) -> None:
+        """Refuse what only solving could find out. Under `jit` that stays NaN, with `ok` false."""
 
     def _refuse(self, verb: str) -> NoReturn:
         raise ValueError(f"{type(self).__name__} cannot serve {verb}. Use another solver.")

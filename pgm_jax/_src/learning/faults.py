@@ -7,8 +7,10 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.states import INVALID
 from pgm_jax._src.data.variables import Discrete, shape_of
+from pgm_jax._src.inference.ragged import ask_by_group
 from pgm_jax._src.inference.solver import Key, Solver
 from pgm_jax._src.inference.unanswered import refuse_obstacles
 from pgm_jax._src.inference.verbs import chosen, log_prob
@@ -87,13 +89,23 @@ def refuse_bad_row(
         # Under `jit` a row without an answer does not raise, and one of weight 0 must not.
         log_probs = np.asarray(jax.jit(log_prob)(model, data.evidence, solver, key=key))
         if (impossible := ~np.isfinite(log_probs) & (np.asarray(data.weights) != 0)).any():
-            search = functools.partial(chosen(model, solver)._obstacles, model)
-            refuse_obstacles(data.evidence, None, search, impossible)
+            _refuse_unanswered(model, data.evidence, chosen(model, solver), impossible)
+            chosen(model, solver)._check_result(model, log_probs[impossible])
             raise ValueError(
                 f"The data in {data.place(impossible)} is impossible under the model, which gives "
                 f"it log-probability {log_probs[impossible][0]}. {_LEAVE_OUT}, or start from a "
                 "model without zeros."
             )
+
+
+def _refuse_unanswered(model: Model, evidence: Evidence, solver: Solver, among: np.ndarray) -> None:
+    def refuse(rows: Evidence, _: Key, among: np.ndarray) -> None:
+        refuse_obstacles(rows, None, functools.partial(solver._obstacles, model), among)
+
+    if evidence._packing is None:
+        refuse(evidence, None, among)
+    else:
+        ask_by_group(refuse, evidence, None, among)
 
 
 def _on_host(data: Dataset) -> Dataset:

@@ -62,9 +62,6 @@ class SequenceSolver(Solver):
     ) -> None:
         """Refuse, on the host, what this solver cannot do."""
 
-    def _check_result(self, model: DynamicNetwork, log_partition: Array) -> None:
-        """Refuse what only the pass could find out. Under `jit` that stays NaN, with `ok` false."""
-
     @abc.abstractmethod
     def _forward(self, model: DynamicNetwork, steps: Steps, start: Any, key: Key) -> Pass:
         """Filter, from the `end` of an earlier pass if there is one."""
