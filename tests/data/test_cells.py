@@ -106,6 +106,11 @@ def test_long_codes_keep_every_digit(make, spell):
     assert fitted(data).variable("a").states == (str(BIG), str(BIG + 1))
 
 
+def test_a_long_code_that_pandas_rounded_is_refused():
+    with pytest.raises(ValueError, match=r"too few digits.*Int64"):
+        over([int(float(BIG)), 5]).encode(pd.DataFrame({"a": [BIG, None]}))
+
+
 def test_long_codes_in_a_file_keep_every_digit(tmp_path):
     (tmp_path / "a.csv").write_text(f"a\n{BIG + 1}\n")
     for state in (BIG, int(float(BIG))):

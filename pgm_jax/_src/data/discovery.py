@@ -16,7 +16,7 @@ from pgm_jax._src.data.columns import (
     tabular,
 )
 from pgm_jax._src.data.evidence import Evidence
-from pgm_jax._src.data.labels import NUMERAL, label_of, numeral_value
+from pgm_jax._src.data.labels import NUMERAL, is_rounded, label_of, numeral_value
 from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.data.variables import Discrete, Real, Variable, name_of
 from pgm_jax._src.numerics.arrays import TimeValueError
@@ -126,7 +126,8 @@ def _from_cells(name: str, column: Column) -> Variable:
         return Discrete(name, [False, True])
     if examples.keys() == {CellKind.NUMBER}:
         numbers = np.array(cells, dtype=float)
-        if len(set(cells)) > _MOST_CODES or _has_fractions(numbers) or np.isinf(numbers).any():
+        are_codes = len(set(cells)) <= _MOST_CODES and not any(map(is_rounded, cells))
+        if not are_codes or _has_fractions(numbers) or np.isinf(numbers).any():
             return Real(name)
         return Discrete(name, sorted(set(map(int, cells))))
     by_text = {label_of(cell): cell for cell in cells}

@@ -14,7 +14,7 @@ import numpy as np
 from pgm_jax._src.data.columns import tabular
 from pgm_jax._src.data.labels import label_of
 from pgm_jax._src.data.states import INVALID, cell_position
-from pgm_jax._src.data.variables import PREVIOUS, Discrete, names_of, repeated, shape_of
+from pgm_jax._src.data.variables import PREVIOUS, Discrete, repeated, shape_of
 from pgm_jax._src.wording import listed
 
 _BY_POSITION = "To go by position instead, pass its .to_numpy()."
@@ -29,7 +29,7 @@ class Axis(NamedTuple):
 
 
 def in_state_order(
-    value: Any, scope: Sequence[Discrete], owner: str, *, absent: float | None = None
+    value: Any, scope: Sequence[Discrete | None], owner: str, *, absent: float | None = None
 ) -> Any:
     """A series or a frame as an array with an axis for each variable. Other values are unchanged.
 
@@ -38,44 +38,50 @@ def in_state_order(
 
     Args:
         value: What the user gave.
-        scope: The variables of the axes, in order.
+        scope: The variables of the axes, in order. None is an axis that goes by position.
         owner: What to call the value in an error.
         absent: The entry for states that the labels leave out. With None those are refused.
     """
-    if (table := tabular(value)) is None:
+    if (parts := _parts(value)) is None:
         return value
-    numbers, rows, columns = _parts(table)
-    if len(columns) == len(scope) and len(rows) >= 1 and columns:
-        return _arranged(numbers, columns, scope, owner, absent)
+    numbers, rows, columns = parts
     if len(rows) + len(columns) == len(scope):
         return _arranged(numbers, [*rows, *columns], scope, owner, absent)
+    is_one_column = bool(columns) and numbers.shape[1] == 1 < len(numbers)
+    if is_one_column and len(rows) == len(scope) and not _is_numbered(rows[0]):
+        return _arranged(numbers[:, 0], rows, scope, owner, absent)
+    if columns and len(columns) == len(scope):
+        return _arranged(numbers, columns, scope, owner, absent)
     if all(_is_numbered(axis) for axis in (*rows, *columns)):
         return numbers
+    names = [variable.name if variable else "its coordinates" for variable in scope]
     raise ValueError(
-        f"{owner} needs a level of labels for each of {listed(names_of(scope))}, but has "
+        f"{owner} needs a level of labels for each of {listed(names)}, but has "
         f"{len(rows) + len(columns)}. {_BY_POSITION}"
     )
 
 
-def rows_in_state_order(value: Any, scope: Sequence[Discrete], owner: str) -> Any:
-    """The same where only the rows are states, and the columns stay as a last axis."""
-    table = tabular(value)
-    if table is None or len(table.shape) == 1:
-        return in_state_order(value, scope, owner)
-    columns = [in_state_order(table.get_column(t).to_native(), scope, owner) for t in table.columns]  # pyright: ignore
-    return np.stack(columns, -1)
+def in_name_order(value: Any, names: Sequence[str], owner: str) -> Any:
+    """The same for a series with an entry for each of these variables."""
+    return in_state_order(value, [names_axis(names)], owner) if names else value
+
+
+def names_axis(names: Sequence[str]) -> Discrete:
+    """Stands in a scope for an axis whose labels are names of variables."""
+    return Discrete("parent", names)
 
 
 def axis_labels(value: Any) -> list[list[Any] | None]:
     """The labels along each axis of a series or a frame, or None where it is only numbered."""
-    if (table := tabular(value)) is None:
-        return []
-    _, rows, columns = _parts(table)
+    _, rows, columns = _parts(value) or (None, [], [])
     return [None if _is_numbered(axis) else axis.labels for axis in (*rows, *columns)]
 
 
-def _parts(table: Any) -> tuple[np.ndarray, list[Axis], list[Axis]]:
-    """The entries of a table, and the levels of its rows and of its columns."""
+def _parts(value: Any) -> tuple[np.ndarray, list[Axis], list[Axis]] | None:
+    """The entries of a table, and the levels of its rows and of its columns. None if it is none."""
+    table: Any = tabular(value)
+    if table is None:
+        return None
     native, is_frame = table.to_native(), len(table.shape) == 2
     if table.implementation.is_pandas_like():
         columns = _levels(native.columns, of_columns=True) if is_frame else []
@@ -93,7 +99,11 @@ def _parts(table: Any) -> tuple[np.ndarray, list[Axis], list[Axis]]:
 
 def _levels(index: Any, *, of_columns: bool) -> list[Axis]:
     return [
-        Axis(None if name is None else label_of(name), list(index.get_level_values(n)), of_columns)
+        Axis(
+            None if name in (None, "") else label_of(name),
+            list(index.get_level_values(n)),
+            of_columns,
+        )
         for n, name in enumerate(index.names)
     ]
 
@@ -105,12 +115,17 @@ def _is_numbered(axis: Axis) -> bool:
 def _arranged(
     numbers: np.ndarray,
     axes: list[Axis],
-    scope: Sequence[Discrete],
+    wanted: Sequence[Discrete | None],
     owner: str,
     absent: float | None,
 ) -> np.ndarray:
     """Scatter the entries to the states that their labels name."""
-    axes, shape = _in_scope_order(axes, scope), shape_of(scope)
+    axes = _in_scope_order(axes, wanted)
+    scope = [
+        variable or Discrete("coordinate", dict.fromkeys(axis.labels))
+        for axis, variable in zip(axes, wanted, strict=True)
+    ]
+    shape = shape_of(scope)
     keeps_rows = all(axis.of_columns for axis in axes)
     places = []
     for axis, variable in zip(axes, scope, strict=True):
@@ -134,9 +149,9 @@ def _arranged(
     return arranged.reshape(leading + shape)
 
 
-def _in_scope_order(axes: list[Axis], scope: Sequence[Discrete]) -> list[Axis]:
+def _in_scope_order(axes: list[Axis], scope: Sequence[Discrete | None]) -> list[Axis]:
     """The axis of each variable."""
-    names = [str(name) for name in names_of(scope)]
+    names = [str(variable.name) if variable else "" for variable in scope]
     named = [axis.name for axis in axes if axis.name in names]
     # The rows of a transition matrix are often called `z` although they stand for `z.prev`.
     is_unsure = len(named) < len(axes) and any(f"{name}{PREVIOUS}" in names for name in named)

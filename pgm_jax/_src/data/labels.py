@@ -36,6 +36,13 @@ def numeral_value(numeral: str) -> decimal.Decimal | float:
     return decimal.Decimal(whole) if is_whole else float(numeral)
 
 
+def is_rounded(cell: object) -> bool:
+    """Whether this is a float so large that other whole numbers round to it. `1e20` is not."""
+    if not isinstance(cell, float | np.floating) or not 2**11 <= abs(cell) < math.inf:
+        return False
+    return bool(np.spacing(abs(cell)) > 1) and type(cell)(f"{cell:.3g}") != cell
+
+
 def number_of(numeral: str) -> int | float:
     """The number that a numeral spells, as an integer if it is written as one."""
     value = numeral_value(numeral)

@@ -24,7 +24,7 @@ from pgm_jax._src.data.columns import (
     series_column,
     tabular,
 )
-from pgm_jax._src.data.labels import NUMERAL, covered, label_of, numeral_value
+from pgm_jax._src.data.labels import NUMERAL, covered, is_rounded, label_of, numeral_value
 from pgm_jax._src.data.variables import Discrete
 from pgm_jax._src.numerics.arrays import TimeValueError, aligned
 from pgm_jax._src.numerics.arrays import unmasked as unmasked
@@ -64,6 +64,11 @@ def state_indices(variable: Discrete, value: Any, *, indices: bool) -> tuple[Ind
 
 def cell_indices(variable: Discrete, column: Column) -> np.ndarray:
     """The positions of the cells of a series, which are all labels, in a small integer type."""
+    if rounded := next(filter(is_rounded, column.cells), None):
+        raise ValueError(
+            f"{variable.name!r} has the float {rounded}, which has too few digits to tell labels "
+            "of that size apart. Read the column as text or as integers, such as pandas' Int64."
+        )
     return _looked_up(variable, column, functools.partial(cell_position, variable))
 
 

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from pgm_jax._src.data.columns import tabular
+from pgm_jax._src.data.labelled_tables import in_state_order
 from pgm_jax._src.data.plates import frame_of
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.states import state_indices
@@ -35,7 +37,8 @@ class Factor(Printable, eqx.Module):
     Args:
         variables: One for each of the last axes of `log_values`.
         log_values: Shape `(*batch, *states)`, with -inf for zero. With plates, `(*states)` is one
-            tied table, and `(*plates, *states)` a table for each repeat.
+            tied table, and `(*plates, *states)` a table for each repeat. A pandas series or
+            frame goes by its labels.
         name: Names the factor in a `MarkovNetwork`.
         tie: Factors of a network with the same `tie` share one table.
         structural_zeros: Whether a network treats concrete -inf entries as structure.
@@ -62,6 +65,9 @@ class Factor(Printable, eqx.Module):
         structural_zeros: bool = True,
     ) -> None:
         self.variables = scope = discrete_scope(variables, "A factor")
+        if tabular(log_values) is not None:  # Saves wording the owner for every plain array.
+            owner = f"The factor over {listed(names_of(scope))}"
+            log_values = in_state_order(log_values, scope, owner)
         try:
             known = concrete(log_values)
             # Concrete tables stay on the host, so that 100,000 of them are one transfer.

@@ -1,5 +1,6 @@
 """Parameters as finite, unconstrained arrays of ordinary size, which any optimiser can move."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, final
 
@@ -155,6 +156,28 @@ def numbers(
     return known
 
 
+def parameter(
+    value: Any,
+    owner: str,
+    expected: str = "finite",
+    valid: Callable[[np.ndarray], Any] = np.isfinite,
+) -> Numbers:
+    """`numbers`, for a family, whose axes later become the states of variables it does not know.
+
+    Labels could not follow it there, so pandas objects that have any are refused.
+    """
+    pandas = sys.modules.get("pandas")
+    for axis in (
+        value.axes if pandas and isinstance(value, pandas.Series | pandas.DataFrame) else ()
+    ):
+        if len(axis) > 1 and list(axis) != list(range(len(axis))):
+            raise ValueError(
+                f"{owner} has labels, such as {axis[0]!r}, but a family goes by position. Put it "
+                "in the order of the states, as with .loc[...], and pass its .to_numpy()."
+            )
+    return numbers(value, owner, expected, valid)
+
+
 def log_of(value: Numbers) -> Numbers:
     """The logarithm, on the host if `value` is there. At zero it is -inf, with no derivative."""
     if _library(value) is jnp:
@@ -170,25 +193,25 @@ def log_leaf(logs: Numbers) -> LogLeaf:
 
 def positive_leaf(value: Any, owner: str) -> Array:
     """The leaf for a positive parameter."""
-    values = numbers(value, owner, "finite and positive", lambda v: (v > 0) & np.isfinite(v))
+    values = parameter(value, owner, "finite and positive", lambda v: (v > 0) & np.isfinite(v))
     return as_float(log_of(values))
 
 
 def nonnegative_logs(value: Any, owner: str) -> Numbers:
     """The logarithms of a parameter that may be zero."""
     expected = "finite and not negative"
-    return log_of(numbers(value, owner, expected, lambda v: (v >= 0) & np.isfinite(v)))
+    return log_of(parameter(value, owner, expected, lambda v: (v >= 0) & np.isfinite(v)))
 
 
 def logit_leaf(probs: Any, owner: str) -> LogLeaf:
     """The leaf for probabilities of single events."""
-    values = numbers(probs, owner, "between 0 and 1", lambda p: (p >= 0) & (p <= 1))
+    values = parameter(probs, owner, "between 0 and 1", lambda p: (p >= 0) & (p <= 1))
     return log_leaf(log_of(values) - log_of(1 - values))
 
 
 def simplex_leaf(probs: Any, owner: str) -> LogLeaf:
     """The leaf for probabilities that sum to one along the last axis."""
-    values = numbers(probs, owner, "between 0 and 1", lambda p: (p >= 0) & (p <= 1.001))
+    values = parameter(probs, owner, "between 0 and 1", lambda p: (p >= 0) & (p <= 1.001))
     if not values.ndim:
         raise ValueError(f"{owner} needs a last axis with one entry for each outcome.")
     numbers(values.sum(-1), f"The sum of each row of {owner}", "1", _near_one)
@@ -197,7 +220,7 @@ def simplex_leaf(probs: Any, owner: str) -> LogLeaf:
 
 def checked_logits(logits: Any, owner: str) -> Numbers:
     """Logits, which may be infinite."""
-    return numbers(logits, owner, "numbers", lambda v: ~np.isnan(v))
+    return parameter(logits, owner, "numbers", lambda v: ~np.isnan(v))
 
 
 def log_sigmoid(log_odds: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from pgm_jax._src.data.labelled_tables import axis_labels
 from pgm_jax._src.data.variables import Discrete, Real
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
@@ -20,6 +21,9 @@ _STAYING = 0.8
 
 def hmm(transition: Any, emission: Any = None, *, initial: Any = None) -> DynamicNetwork:
     """A hidden Markov model, with the state `"z"` and the observation `"y"`.
+
+    Data frames and series go by their labels. Those of the rows of `transition` name the states,
+    and those of the columns of `emission` the symbols.
 
     Args:
         transition: `(states, states)`, with a row for each state left. Or the number of states,
@@ -36,8 +40,7 @@ def hmm(transition: Any, emission: Any = None, *, initial: Any = None) -> Dynami
     if isinstance(transition, int | np.integer):
         count = Discrete("z", int(transition)).cardinality
         transition = _STAYING * np.eye(count) + (1 - _STAYING) / count
-    transition = _matrix(transition, "transition")
-    z = Discrete("z", len(transition))
+    z = _along(transition, "transition", "z", 0)
     step: list[CPD] = [Table(z, [z.prev], probs=transition)]
     if isinstance(emission, Family):
         y = Real("y", emission.batch_shape[1:] + emission.event_shape)
@@ -45,8 +48,7 @@ def hmm(transition: Any, emission: Any = None, *, initial: Any = None) -> Dynami
     elif isinstance(emission, int | np.integer):
         step.append(Table(Discrete("y", operator.index(emission)), [z]))
     elif emission is not None:
-        emission = _matrix(emission, "emission")
-        step.append(Table(Discrete("y", emission.shape[1]), [z], probs=emission))
+        step.append(Table(_along(emission, "emission", "y", 1), [z], probs=emission))
     return DynamicNetwork([Table(z, probs=initial)], step)
 
 
@@ -105,6 +107,12 @@ def _matrix(value: Any, owner: str) -> Any:
     if array.ndim != 2:
         raise ValueError(f"{owner} must be a matrix, but its shape is {array.shape}.")
     return array
+
+
+def _along(value: Any, owner: str, name: str, axis: int) -> Discrete:
+    """The variable along one axis of a matrix, with that axis's labels if it has any."""
+    count, labels = _matrix(value, owner).shape[axis], axis_labels(value)
+    return Discrete(name, (labels[axis] if len(labels) == 2 else None) or count)
 
 
 def _weights(value: Any, owner: str, name: str, axis: int) -> tuple[Any, Real]:
