@@ -15,6 +15,9 @@ from pgm_jax._src.data.plates import check_distinct, frame_of
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import Discrete, names_of, shape_of
 from pgm_jax._src.inference.results import Belief
+from pgm_jax._src.numerics import wide_range
+from pgm_jax._src.numerics.semiring import logsumexp
+from pgm_jax._src.numerics.weights import weighted_means
 from pgm_jax._src.static import Static
 from pgm_jax._src.wording import listed
 
@@ -85,7 +88,10 @@ tables = functools.lru_cache(maxsize=256)(Tables)
 
 @final
 class Marginals(Belief):
-    """Marginal and joint tables of discrete variables, each flattened in C order."""
+    """Marginal and joint tables of discrete variables, each flattened in C order.
+
+    `values` holds them as `wide_range` does, so plain probabilities serve as they are.
+    """
 
     layout: Tables = eqx.field(static=True)
     values: Float[Array, "*batch entries"]
@@ -95,6 +101,13 @@ class Marginals(Belief):
         return tuple(scope[0] for scope in self.layout.groups.values() if len(scope) == 1)
 
     def probs(self, names: tuple[str, ...]) -> Array:
+        return _read(self, names, wide_range.to_probs)
+
+    def log_probs(self, names: tuple[str, ...]) -> Array:
+        return _read(self, names, wide_range.to_logs)
+
+    def table(self, names: tuple[str, ...]) -> Array:
+        """The marginal of these variables, or with no name all side by side, as `values` has it."""
         schema = self.layout.schema
         if not names:
             if not self.layout.complete:
@@ -107,7 +120,7 @@ class Marginals(Belief):
             raise ValueError(f"A joint needs distinct variables, not {listed(names)}.")
         group = self.layout.holding(names)
         if group is None and len(variables) == 1 and self.layout.holding((first._whole.name,)):
-            whole = self.probs((first._whole.name,))
+            whole = self.table((first._whole.name,))
             flat = whole.reshape(*batch, first._whole._count, first.cardinality)
             return flat[..., first._positions_in_whole, :]
         if group is None:
@@ -118,7 +131,11 @@ class Marginals(Belief):
         table = table.reshape(*batch, *frame_of(scope).shape, *shape_of(scope))
         if group == names:
             return table
-        return jnp.einsum(table, [..., *range(len(group))], [..., *map(group.index, names)])
+        wanted = [group.index(name) - len(group) for name in names]
+        table = jnp.moveaxis(table, wanted, range(-len(names), 0))
+        others = range(-len(group), -len(names))
+        logs = logsumexp(wide_range.to_logs(table), tuple(others))
+        return wide_range.from_both(wide_range.to_probs(table).sum(tuple(others)), logs)
 
     def mean(self, name: str) -> Array:
         return self.expectation(lambda state: state, (name,))
@@ -135,14 +152,17 @@ class Marginals(Belief):
         if not names:
             raise ValueError("Name the variables that f takes: expectation(f, 'a', 'b').")
         probs = self.probs(names)
-        shape = probs.shape[-len(names) :]
-        weights = probs.reshape(*probs.shape[: -len(names)], math.prod(shape))
+        return table_expectation(probs, len(names), f)
 
-        def average(values: Array) -> Array:
-            aligned = jnp.expand_dims(weights, range(weights.ndim, weights.ndim + values.ndim - 1))
-            # An impossible state adds nothing, even where f is infinite or undefined.
-            values = jnp.where((aligned == 0) & ~jnp.isfinite(values), 0, values)
-            return jnp.sum(aligned * values, axis=weights.ndim - 1)
 
-        states = jnp.asarray(np.indices(shape).reshape(len(shape), -1))
-        return jax.tree.map(average, jax.vmap(f)(*states))
+def table_expectation(probs: Array, rank: int, f: Callable[..., Any]) -> Any:
+    """The mean of `f` of state indices, under tables that take the last `rank` axes."""
+    leading, shape = probs.shape[:-rank], probs.shape[-rank:]
+    values = jax.vmap(f)(*jnp.asarray(np.indices(shape).reshape(rank, -1)))
+    values = jax.tree.map(lambda value: jnp.expand_dims(value, range(len(leading))), values)
+    return weighted_means(probs.reshape(*leading, math.prod(shape)), values)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _read(marginals: Marginals, names: tuple[str, ...], convert: Callable[[Array], Array]) -> Array:
+    return convert(marginals.table(names))

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import Names, Variable, name_of, names_of
 from pgm_jax._src.inference import frames
+from pgm_jax._src.inference.integrands import refusing_labels
 from pgm_jax._src.printing import Printable
 from pgm_jax._src.wording import counted
 
@@ -19,6 +20,9 @@ class Belief(eqx.Module):
 
     @abc.abstractmethod
     def probs(self, names: tuple[str, ...]) -> Array: ...
+
+    @abc.abstractmethod
+    def log_probs(self, names: tuple[str, ...]) -> Array: ...
 
     @abc.abstractmethod
     def mean(self, name: str) -> Array: ...
@@ -77,6 +81,19 @@ class Posterior(Printable, eqx.Module):
         """
         return self._belief.probs(names_of(names))
 
+    def log_probs(self, *names: str | Variable) -> Float[Array, "*batch states"]:
+        """The logarithm of `probs`. Use it in a loss.
+
+        From an exact solver it is accurate however small the probability, its gradient is finite,
+        and -inf means impossible. From any other it is the logarithm of the solver's estimate.
+
+        >>> coin = pgm.BayesianNetwork([pgm.Table(pgm.Discrete("a", 2))])
+        >>> sure = coin.encode(log_likelihood={"a": np.array([200.0, 0.0])})
+        >>> print(np.float64(pgm.infer(coin, sure).log_probs("a")).round(3))
+        [   0. -200.]
+        """
+        return self._belief.log_probs(names_of(names))
+
     def mean(self, name: str | Variable) -> Array:
         """The mean of a variable. For a discrete one, that of its state index."""
         if not isinstance(name, str | Variable):
@@ -93,11 +110,14 @@ class Posterior(Printable, eqx.Module):
     def expectation(self, f: Callable[..., Any], *names: str | Variable) -> Any:
         """The mean of `f`, which takes one value of each variable: an index, if it is discrete.
 
+        Over Gaussian variables it is found by quadrature, and `f` may have steps. Where that cannot
+        be trusted it raises, or under `jit` gives NaN.
+
         >>> posterior = pgm.infer(pgm.examples.asia(), joint=[("lung", "bronc")])
         >>> round(float(posterior.expectation(lambda a, b: a == b, "lung", "bronc")), 4)
         0.558
         """
-        return self._belief.expectation(f, names_of(names))
+        return self._belief.expectation(refusing_labels(f), names_of(names))
 
     def to_frame(self, backend: str = "pandas") -> Any:
         """A data frame with a row for each row of evidence, or each step of a sequence.

@@ -70,7 +70,7 @@ def _by_gradient(summed: Callable, lowered: Lowered, rows: Evidence, weights: Ar
 
 def _of_one_variable(lowered: Lowered, indices: Array, weights: Array) -> Flows:
     """For a mixture the gradient is a softmax, which compiles in a fraction of the time."""
-    totals, probs = lone_posterior(lowered, indices)
+    totals, probs, _ = lone_posterior(lowered, indices)
     weights, count = jnp.where(totals > -jnp.inf, weights, 0), len(probs)
     shares = jnp.concatenate([weights * probs, weights[None], jnp.zeros_like(weights)[None]])
     # The state that each entry is for. After the states come places for "any" and for "none".
@@ -83,8 +83,11 @@ def _of_one_variable(lowered: Lowered, indices: Array, weights: Array) -> Flows:
 
 def lone_posterior(
     lowered: Lowered, indices: Int[Array, "rows 1"]
-) -> tuple[Float[Array, " rows"], Float[Array, "states rows"]]:
-    """The log-partition and posterior of a graph with one variable. Impossible rows get zeros."""
+) -> tuple[Float[Array, " rows"], Float[Array, "states rows"], Float[Array, "states rows"]]:
+    """For a graph with one variable: the log-partition, the posterior and its logarithm.
+
+    The posterior is zero in an impossible row.
+    """
     states = np.arange(lowered.graph.cardinalities[0])[:, None]
     logs = jnp.where((indices.T == MISSING) | (states == indices.T), 0.0, -jnp.inf)
     totals = jnp.zeros(())
@@ -96,7 +99,8 @@ def lone_posterior(
     peak = finite_or_zero(logs.max(0))
     odds = jnp.exp(logs - peak)
     mass = odds.sum(0)
-    return totals + peak + safe_log(mass), odds / jnp.where(mass > 0, mass, 1)
+    divisor = jnp.where(mass > 0, mass, 1)
+    return totals + peak + safe_log(mass), odds / divisor, logs - peak - jnp.log(divisor)
 
 
 def _places(group: FactorGroup) -> np.ndarray:

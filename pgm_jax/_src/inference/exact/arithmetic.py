@@ -1,6 +1,7 @@
-"""The two ways in which a planned contraction holds its numbers.
+"""The ways in which a planned contraction holds its numbers.
 
-`Logarithms` is always right. `Linear` is several times as fast, and its caller must check it.
+`Logarithms` is always right. `Linear` is several times as fast, but can underflow. Its two variants
+show whether that mattered: `FromAbove` for the sum, and `Flagged` for every entry.
 """
 
 import functools
@@ -11,6 +12,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from pgm_jax._src.numerics.semiring import logaddexp
+
+_LOSS = 2.0**-20
+"""The share of a sum that may be lost to underflow without a flag."""
 
 
 class Logarithms:
@@ -36,41 +40,67 @@ class Logarithms:
         """The scale that brings `values` to one, or one for zero."""
         return -jnp.where(values == -jnp.inf, 0, values)
 
-    def flow(self, values: Array, adjoints: Array) -> Array:
-        """The posterior probability of entries."""
-        return jnp.exp(values + adjoints)
-
 
 class Linear:
-    """Each number is itself, so a product can underflow and the result is a lower bound.
-
-    With `from_above`, each operation adds the most that it can have lost, for an upper bound.
-    """
+    """Each number is itself, so a product can underflow and the result is a lower bound."""
 
     zero, one = 0.0, 1.0
 
-    def __init__(self, *, from_above: bool = False) -> None:
-        self.from_above = from_above
-
     def from_logs(self, logs: Array) -> Array:
-        return self.bounded(jnp.exp(logs), 1)
+        return jnp.exp(logs)
 
     def to_logs(self, values: Array) -> Array:
         return jnp.log(values)
 
     def dot(self, pairs: Sequence[tuple[Array, Array]], maximizes: Any = False) -> Array:
-        products = [left * right for left, right in pairs]
-        return self.bounded(functools.reduce(jnp.add, products), len(pairs))
+        return functools.reduce(jnp.add, [left * right for left, right in pairs])
 
     def reciprocal(self, values: Array) -> Array:
         return 1 / jnp.where(values == 0, 1, values)
 
-    def flow(self, values: Array, adjoints: Array) -> Array:
-        return values * adjoints
+    def contracted(self, sums: Array, terms: int, left: Array, right: Array) -> Array:
+        """Sums of this many products of entries of two tables. The rows are the first axis."""
+        return sums
 
-    def bounded(self, values: Array, terms: int) -> Array:
-        """The result of a sum of this many products."""
-        return values + 2 * terms * jnp.finfo(values.dtype).tiny if self.from_above else values
+
+class FromAbove(Linear):
+    """Each operation adds the most that it can have lost, which gives an upper bound."""
+
+    def from_logs(self, logs: Array) -> Array:
+        return self._raised(jnp.exp(logs), 1)
+
+    def dot(self, pairs: Sequence[tuple[Array, Array]], maximizes: Any = False) -> Array:
+        return self._raised(super().dot(pairs), len(pairs))
+
+    def contracted(self, sums: Array, terms: int, left: Array, right: Array) -> Array:
+        return self._raised(sums, terms)
+
+    def _raised(self, sums: Array, terms: int) -> Array:
+        return sums + 2 * terms * jnp.finfo(sums.dtype).tiny
+
+
+class Flagged(Linear):
+    """An operation that may have lost digits to underflow gives NaN, which reaches the results.
+
+    So each result that is a number is accurate relative to itself, and each zero is a true one.
+    """
+
+    def from_logs(self, logs: Array) -> Array:
+        return self._flagged(jnp.exp(logs), 1, logs > -jnp.inf)
+
+    def dot(self, pairs: Sequence[tuple[Array, Array]], maximizes: Any = False) -> Array:
+        positive = functools.reduce(jnp.maximum, [jnp.minimum(*pair) for pair in pairs]) > 0
+        return self._flagged(super().dot(pairs), len(pairs), positive)
+
+    def contracted(self, sums: Array, terms: int, left: Array, right: Array) -> Array:
+        least = [jnp.where(x > 0, x, 1).reshape(len(x), -1).min(1) for x in (left, right)]
+        at_risk = least[0] * least[1] < jnp.finfo(sums.dtype).tiny
+        return self._flagged(sums, terms, jnp.expand_dims(at_risk, range(1, sums.ndim)))
+
+    def _flagged(self, sums: Array, terms: int, at_risk: Array) -> Array:
+        """Each term loses less than the smallest float, which is nothing to a larger sum."""
+        safe = terms * jnp.finfo(sums.dtype).tiny / _LOSS
+        return jnp.where(at_risk & (sums < safe), jnp.nan, sums)
 
 
 Arithmetic = Logarithms | Linear

@@ -112,13 +112,14 @@ def _contract(
     is_matrix = size["k"] > 2 and size["l"] * size["k"] * size["r"] >= _MATRIX
     if isinstance(arithmetic, Linear) and is_matrix:
         order, operands = "slr", (grouped(left, "slk"), grouped(right, "skr"))
-        products = jnp.einsum("tslk,tskr->tslr", *operands, precision=lax.Precision.HIGHEST)
-        values = arithmetic.bounded(products, size["k"])
+        values = jnp.einsum("tslk,tskr->tslr", *operands, precision=lax.Precision.HIGHEST)
     else:
         # The longest axis goes last, where it is vectorised.
         order = "".join(sorted("slr", key=size.__getitem__))
         first, second = (grouped(table, "k" + order).swapaxes(0, 1) for table in (left, right))
         values = _summed(arithmetic, first, second, maximizes)
+    if isinstance(arithmetic, Linear) and (is_matrix or size["k"] > _UNROLLED):
+        values = arithmetic.contracted(values, size["k"], left.values, right.values)
     scope = tuple(variable for name in order for variable in groups[name])
     return Dense(scope, values.reshape(len(values), -1))
 
@@ -146,7 +147,7 @@ def _summed(arithmetic: Arithmetic, left: Array, right: Array, maximizes: bool) 
         return lax.scan(jax.checkpoint(step, prevent_cse=False), start, chunks)[0]
 
     if is_linear:
-        return arithmetic.bounded(fold(jnp.multiply, jnp.add, 0), terms)
+        return fold(jnp.multiply, jnp.add, 0)
     peak = fold(lambda a, b: lax.stop_gradient(a + b), jnp.maximum, -jnp.inf)
     if maximizes:
         return peak

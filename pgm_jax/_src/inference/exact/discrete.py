@@ -131,8 +131,9 @@ def _infer(program: Program, layout: Tables, model: FactorModel, evidence: Evide
     def marginals(inputs: Inputs, _: Array) -> tuple[Array, Array]:
         total, flows = sums.marginals(program, wanted, inputs)
         # Rounding scales all of a table alike, more so down a long chain. This undoes it.
-        mass = jax.ops.segment_sum(flows, table, len(sizes), indices_are_sorted=True)
-        return total, flows / take(jnp.where(mass > 0, mass, 1), table)
+        plain = jnp.where(flows < 0, 0, flows)
+        mass = jax.ops.segment_sum(plain, table, len(sizes), indices_are_sorted=True)
+        return total, jnp.where(flows < 0, flows, plain / take(jnp.where(mass > 0, mass, 1), table))
 
     lowered = _lowered(model, evidence)
     total, values = _rows(program, lowered, evidence._indices, marginals, slicing.averaged, jnp.nan)

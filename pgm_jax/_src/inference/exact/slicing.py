@@ -15,7 +15,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.inference.exact.problem import Problem
 from pgm_jax._src.inference.exact.program import Program
-from pgm_jax._src.numerics.semiring import finite_or_zero, logaddexp
+from pgm_jax._src.numerics import wide_range
+from pgm_jax._src.numerics.semiring import finite_or_zero, log_normalize, logaddexp
 
 Part = tuple[Float[Array, " rows"], Any]
 """A log-sum, and arrays whose last axis is the rows."""
@@ -95,10 +96,10 @@ def over_slices(
 
 def averaged(old: Part, new: Part, _: Any) -> Part:
     """For marginals: the mean, weighted by the sums."""
-    peak = finite_or_zero(lax.stop_gradient(jnp.maximum(old[0], new[0])))
-    a, b = jnp.exp(old[0] - peak), jnp.exp(new[0] - peak)
-    both = jnp.where(a + b > 0, a + b, 1)
-    arrays = jax.tree.map(lambda x, y: (a * x + b * y) / both, old[1], new[1])
+    shares = wide_range.from_logs(log_normalize(jnp.stack([old[0], new[0]]), 0))[:, None]
+    arrays = jax.tree.map(
+        lambda *pair: wide_range.mixture(shares, jnp.stack(pair), 0), old[1], new[1]
+    )
     return logaddexp(old[0], new[0]), arrays
 
 

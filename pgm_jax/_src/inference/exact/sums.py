@@ -16,12 +16,19 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
-from pgm_jax._src.inference.exact.arithmetic import Arithmetic, Linear, Logarithms
+from pgm_jax._src.inference.exact.arithmetic import (
+    Arithmetic,
+    Flagged,
+    FromAbove,
+    Linear,
+    Logarithms,
+)
 from pgm_jax._src.inference.exact.feeding import Inputs, Normalized, feed_for
 from pgm_jax._src.inference.exact.passes import Total, run
 from pgm_jax._src.inference.exact.program import Program
 from pgm_jax._src.inference.exact.tiling import tiled
 from pgm_jax._src.model.zeros import OPEN_ZERO
+from pgm_jax._src.numerics import wide_range
 from pgm_jax._src.numerics.arrays import take
 from pgm_jax._src.numerics.derivatives import kept
 from pgm_jax._src.numerics.sharding import on_shards, split_of
@@ -36,7 +43,11 @@ Sums = tuple[Float[Array, " rows"], Float[Array, "entries rows"]]
 
 
 class Wanted(NamedTuple):
-    """Whose marginals: the whole tables of `leaves`, or the live entries of these inputs."""
+    """Whose marginals: the whole tables of `leaves`, or the live entries of these inputs.
+
+    Whole tables are for users, so each entry is accurate relative to itself, and is held as
+    `wide_range` has it. Those of inputs are expected counts, which are accurate in absolute terms.
+    """
 
     leaves: tuple[int, ...] = ()
     shared: bool = False
@@ -77,15 +88,16 @@ def _marginals_jvp(
     (inputs,), (tangent,) = primals, tangents
     # A logarithm has no derivative at zero. The derivative at an open zero is taken just above it.
     floor = 0.55 * math.log(jnp.finfo(inputs.shared.dtype).tiny)
-    is_open = _open_zeros(inputs)
+    is_open, found = _open_zeros(inputs), kept(marginals, program, wanted)(inputs)
 
     def at(shared: Array, per_row: Array) -> Sums:
         logs = feed_for(program).normalized(Inputs(shared, per_row, inputs.states))
-        return _passes(Logarithms(), program, wanted, logs, is_open)[0]
+        (total, flows), _ = _passes(Logarithms(), program, wanted, logs, is_open)
+        return total, jnp.where(found[1] < 0, flows, jnp.exp(flows))
 
     point = [jnp.where(o, floor, x) for o, x in zip(is_open, inputs[:2], strict=True)]
     change = [jnp.where(o, math.exp(-floor), 1) * t for o, t in zip(is_open, tangent, strict=False)]
-    return kept(marginals, program, wanted)(inputs), jax.jvp(at, point, change)[1]
+    return found, jax.jvp(at, point, change)[1]
 
 
 def _open_zeros(inputs: Inputs) -> tuple[Array, Array]:
@@ -99,6 +111,7 @@ def _passes(
     logs: Normalized,
     is_open: tuple[Array, Array],
 ) -> tuple[Sums, Total]:
+    """The log of the sum, and the wanted marginals as numbers of this arithmetic."""
     feed = feed_for(program)
     leaves = feed.leaves(arithmetic, logs)
     if wanted == Wanted():
@@ -109,7 +122,7 @@ def _passes(
     plan = program.adjoints(wanted.leaves or range(first, stop), whole=bool(wanted.leaves))
     total, buffer = run(arithmetic, program, plan, *leaves)
     if wanted.leaves:
-        flows = arithmetic.flow(take(buffer, plan.values), take(buffer, plan.adjoints))
+        flows = arithmetic.dot([(take(buffer, plan.values), take(buffer, plan.adjoints))])
     else:
         # At an open zero the derivative is the adjoint alone: the leave-one-out message.
         shared, per_row = (
@@ -119,7 +132,7 @@ def _passes(
         parts = [shared[:, None]] * wanted.shared + [per_row] * wanted.per_row
         places = np.split(plan.adjoints, [len(parts[0])])
         flows = jnp.concatenate(
-            [arithmetic.flow(v, take(buffer, p)) for v, p in zip(parts, places, strict=False)]
+            [arithmetic.dot([(v, take(buffer, p))]) for v, p in zip(parts, places, strict=False)]
         )
     return (total.log + logs.offset, flows), total
 
@@ -127,8 +140,10 @@ def _passes(
 def _exact(program: Program, wanted: Wanted, inputs: Inputs) -> Sums:
     logs = feed_for(program).normalized(inputs)
     (total, flows), _ = _passes(Logarithms(), program, wanted, logs, _open_zeros(inputs))
+    if wanted.leaves:
+        return total, wide_range.from_logs(flows)
     # A derivative at an open zero can overflow, and infinity times a tangent of 0 would be NaN.
-    return total, jnp.minimum(flows, jnp.finfo(flows.dtype).max)
+    return total, jnp.minimum(jnp.exp(flows), jnp.finfo(flows.dtype).max)
 
 
 def _guarded(program: Program, wanted: Wanted, inputs: Inputs) -> Sums:
@@ -137,6 +152,16 @@ def _guarded(program: Program, wanted: Wanted, inputs: Inputs) -> Sums:
     if not program.dense and (few or not program.hardware.branches_freely):
         return _exact(program, wanted, inputs)
     logs, is_open = feed_for(program).normalized(inputs), _open_zeros(inputs)
+    if wanted.leaves:
+        (total, flows), _ = _passes(Flagged(), program, wanted, logs, is_open)
+        finite = jnp.all(total < jnp.inf) & jnp.all(flows < jnp.inf)
+        small = jnp.any((flows > 0) & (flows < wide_range.smallest_plain(flows)))
+        branches = [
+            lambda: (total, flows),
+            lambda: (total, wide_range.from_both(flows, jnp.log(flows))),
+            lambda: _exact(program, wanted, inputs),
+        ]
+        return lax.switch(jnp.where(finite, small, 2), branches)
     limits = jnp.finfo(inputs.shared.dtype)
     (total, flows), lower = _passes(Linear(), program, wanted, logs, is_open)
 
@@ -146,7 +171,7 @@ def _guarded(program: Program, wanted: Wanted, inputs: Inputs) -> Sums:
     at_risk = jnp.any(lower.log < lost - math.log(limits.eps))
 
     def bounds_meet() -> Array:
-        _, upper = _passes(Linear(from_above=True), program, Wanted(), logs, is_open)
+        _, upper = _passes(FromAbove(), program, Wanted(), logs, is_open)
         gap = jnp.log(upper.root / lower.root) - jnp.log(upper.scales / lower.scales).sum(0)
         return jnp.all(gap < _ROUNDING * limits.eps)
 

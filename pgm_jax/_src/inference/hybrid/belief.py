@@ -1,7 +1,6 @@
 """A posterior over Discrete and Real variables."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any, final
 
@@ -21,12 +20,9 @@ from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.lowering import Lowering
 from pgm_jax._src.model.rows import Rows
 from pgm_jax._src.numerics.families.normal import Gaussian
-from pgm_jax._src.numerics.gaussian.factors import einsum, semidefinite_cholesky
+from pgm_jax._src.numerics.gaussian import quadrature
+from pgm_jax._src.numerics.gaussian.factors import semidefinite_cholesky
 from pgm_jax._src.wording import listed
-
-_MOST_NODES = 20_000
-_MOST_NODES_AN_AXIS = 48
-_FEWEST_NODES_AN_AXIS = 3
 
 
 @final
@@ -52,9 +48,10 @@ class Mixed(Belief):
         return schema.variables if self.query is None else tuple(schema[n] for n in self.query)
 
     def probs(self, names: tuple[str, ...]) -> Array:
-        if reals := [name for name in names if name in self.plan.arrangement.reals]:
-            raise ValueError(f"{listed(reals)} is Real, so has no table. Ask for its mean or cov.")
-        return self.marginals.probs(names)
+        return self.marginals.probs(self._discrete(names))
+
+    def log_probs(self, names: tuple[str, ...]) -> Array:
+        return self.marginals.log_probs(self._discrete(names))
 
     def mean(self, name: str) -> Array:
         if not self._reals((name,)):
@@ -78,6 +75,11 @@ class Mixed(Belief):
         if not self._reals(names):
             return self.marginals.expectation(f, names)
         return self._over_rows(lambda belief, rows: _expectation(belief, rows, f, names))
+
+    def _discrete(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        if reals := [name for name in names if name in self.plan.arrangement.reals]:
+            raise ValueError(f"{listed(reals)} is Real, so has no table. Ask for its mean or cov.")
+        return names
 
     def _reals(self, names: tuple[str, ...]) -> tuple[str, ...]:
         """The Real variables among these, once it is checked that they were asked for."""
@@ -123,7 +125,7 @@ def _cov(belief: Mixed, names: tuple[str, ...]) -> Array:
 
 
 def _expectation(belief: Mixed, rows: Rows, f: Callable[..., Any], names: tuple[str, ...]) -> Any:
-    """Gauss-Hermite quadrature within each component of the mixture."""
+    """Quadrature within each component of the mixture."""
     arrangement, found = belief.plan.arrangement, belief._mixture(rows, names)
     reals = [arrangement.reals[name] for name in names if name in arrangement.reals]
     gaussian = {v.name: _is_gaussian(belief, v.name) for v in reals}
@@ -135,29 +137,27 @@ def _expectation(belief: Mixed, rows: Rows, f: Callable[..., Any], names: tuple[
             )
     sizes = [variable.size for variable in reals]
     uncertain = np.repeat([gaussian[v.name] for v in reals], sizes)
-    nodes, masses = _quadrature(int(uncertain.sum()), names)
-    root = semidefinite_cholesky(found.covs)[..., uncertain]
-    points = found.means[:, :, None] + einsum("rcij,nj->rcni", root, nodes)
-    points = jnp.where(uncertain, points, rows.coordinates(v.name for v in reals)[:, None, None])
-    leading = points.shape[:-1]
-    pieces = iter(jnp.split(points, np.cumsum(sizes)[:-1], -1))
+    places, leading = np.flatnonzero(uncertain), found.weights.shape
+    given = rows.coordinates(v.name for v in reals)[:, None]
+    states = {
+        name: found.states[found.scope.index(name)] if name in found.scope else rows[name][:, None]
+        for name in names
+        if name not in arrangement.reals
+    }
 
-    def argument(name: str) -> Array:
-        if name in arrangement.reals:
-            return next(pieces).reshape(-1, *arrangement.reals[name].shape)
-        states = (
-            found.states[found.scope.index(name)] if name in found.scope else rows[name][:, None]
-        )
-        return jnp.broadcast_to(states[..., None], leading).ravel()
+    def at(point: Array, known: tuple[Array, dict[str, Array]]) -> Any:
+        pieces = jnp.split(known[0].at[places].set(point), np.cumsum(sizes)[:-1])
+        values = {v.name: piece.reshape(v.shape) for v, piece in zip(reals, pieces, strict=True)}
+        return f(*((values | known[1])[name] for name in names))
 
-    def average(values: Array) -> Array:
-        values = values.reshape(leading + values.shape[1:])
-        weights = jnp.expand_dims(found.weights[..., None] * masses, range(3, values.ndim))
-        return jnp.sum(
-            weights * jnp.where((weights == 0) & ~jnp.isfinite(values), 0, values), (1, 2)
-        )
-
-    return jax.tree.map(average, jax.vmap(f)(*map(argument, names)))
+    covs = found.covs[..., places[:, None], places]
+    known = (
+        jnp.broadcast_to(given, found.means.shape),
+        {name: jnp.broadcast_to(each, leading) for name, each in states.items()},
+    )
+    roots = semidefinite_cholesky(covs) if len(places) else covs
+    mixtures = quadrature.Mixtures(found.weights, found.means[..., places], roots, known)
+    return quadrature.expectation(at, mixtures)
 
 
 def _is_gaussian(belief: Mixed, name: str) -> bool:
@@ -167,16 +167,3 @@ def _is_gaussian(belief: Mixed, name: str) -> bool:
     if cpd is None or name in arrangement.promised:
         return False
     return cpd._is_linear or issubclass(getattr(cpd, "family", object), Gaussian)
-
-
-def _quadrature(size: int, names: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """A grid of nodes for a standard Gaussian, and their masses."""
-    count = min(int(_MOST_NODES ** (1 / max(size, 1))), _MOST_NODES_AN_AXIS)
-    if count < _FEWEST_NODES_AN_AXIS:
-        raise ValueError(
-            f"{listed(names)} has {size} coordinates, too many for quadrature. Take the mean or "
-            "cov, or average f over pgm.sample(...)."
-        )
-    nodes, masses = np.polynomial.hermite_e.hermegauss(count)
-    grid = np.array(list(itertools.product(range(count), repeat=size)), int)
-    return nodes[grid], (masses / masses.sum())[grid].prod(-1)

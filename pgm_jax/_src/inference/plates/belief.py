@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, final
+from typing import Any, cast, final
 
 import equinox as eqx
 import jax
@@ -29,6 +29,7 @@ from pgm_jax._src.inference.solver import Joint
 from pgm_jax._src.model.plates.factorization import Factorization
 from pgm_jax._src.model.plates.parts import Repeats
 from pgm_jax._src.model.plates.unrolling import elements_of
+from pgm_jax._src.numerics import wide_range
 from pgm_jax._src.numerics.arrays import masked
 from pgm_jax._src.wording import listed
 
@@ -38,8 +39,9 @@ Scope = Sequence[Any]
 class Answers(eqx.Module):
     """The questions of a `Belief`, about variables. Arrays have the plates after the batch."""
 
-    def probs(self, scope: Scope) -> Array:
-        return self.ask(scope, lambda belief, names: belief.probs(names))
+    def table(self, scope: Scope) -> Array:
+        """The joint of Discrete variables, as `wide_range` holds it."""
+        return self.ask(scope, lambda belief, names: tables_of(belief).table(names))
 
     def mean(self, variable: Real) -> Array:
         return self.ask([variable], lambda belief, names: belief.mean(*names))
@@ -72,8 +74,8 @@ class Unrolled(Answers):
     belief: Belief
     ok: Bool[Array, " *batch"]
 
-    def probs(self, scope: Scope) -> Array:
-        tables: Any = getattr(self.belief, "marginals", self.belief)
+    def table(self, scope: Scope) -> Array:
+        tables = tables_of(self.belief)
         spans = [tables.layout.spans[names] for names in self._repeats(scope)]
         size = math.prod(shape_of(scope))
         entries = np.array([span.start for span in spans], int)[:, None] + np.arange(size)
@@ -96,7 +98,21 @@ class Repeated(Answers):
 
     part: Repeats = eqx.field(static=True)
     belief: Belief
-    weights: Float[Array, "*batch configurations"]
+    shares: Float[Array, "*batch configurations"]
+    """The posterior of the boundary, as `wide_range` holds it."""
+
+    @property
+    def weights(self) -> Float[Array, "*batch configurations"]:
+        return wide_range.to_probs(self.shares)
+
+    def table(self, scope: Scope) -> Array:
+        names = tuple(self.part.names[name] for name in names_of(scope))
+        each = tables_of(self.belief).table(names)
+        if self.shares.shape[-1] == 1:
+            return self._in_order(each.squeeze(self._axis), scope)
+        shares = jnp.expand_dims(self.shares, range(self.shares.ndim, each.ndim))
+        each = jnp.where((shares == 0) & jnp.isnan(each), 0, each)
+        return self._in_order(wide_range.mixture(shares, each, self._axis), scope)
 
     def ask(self, scope: Scope, question: Callable[[Belief, tuple[str, ...]], Any]) -> Any:
         found = question(self.belief, tuple(self.part.names[name] for name in names_of(scope)))
@@ -115,7 +131,7 @@ class Repeated(Answers):
 
     @property
     def _axis(self) -> int:
-        return self.weights.ndim - 1
+        return self.shares.ndim - 1
 
     def _possible(self, values: Array) -> Array:
         return masked(self.weights != 0, values, jnp.where(jnp.isfinite(values), values, 0))
@@ -139,7 +155,7 @@ class Known(Answers):
 
     evidence: Evidence
 
-    def probs(self, scope: Scope) -> Array:
+    def table(self, scope: Scope) -> Array:
         def mass(*states: Array) -> Array:
             each = (jax.nn.one_hot(x, v.cardinality) for x, v in zip(states, scope, strict=True))
             return functools.reduce(lambda table, more: table[..., None] * more, each)
@@ -171,8 +187,8 @@ class Factorized(Answers):
     repeats: tuple[Repeated | None, ...]
     rest: Answers | None
 
-    def probs(self, scope: Scope) -> Array:
-        return self._holder(scope).probs(scope)
+    def table(self, scope: Scope) -> Array:
+        return self._holder(scope).table(scope)
 
     def mean(self, variable: Real) -> Array:
         return self._holder([variable]).mean(variable)
@@ -212,6 +228,9 @@ class WithReals(Belief):
 
     def probs(self, names: tuple[str, ...]) -> Array:
         return self.marginals.probs(names)
+
+    def log_probs(self, names: tuple[str, ...]) -> Array:
+        return self.marginals.log_probs(names)
 
     def mean(self, name: str) -> Array:
         return self._moment("mean", name)
@@ -257,6 +276,11 @@ class WithReals(Belief):
 
         found = where_ok(self.ok, ask(whole))
         return found if whole is variable else jax.tree.map(cut, found)
+
+
+def tables_of(belief: Belief) -> Marginals:
+    """The tables of the Discrete variables in the belief of an exact solver."""
+    return cast(Marginals, getattr(belief, "marginals", belief))
 
 
 def where_ok(ok: Bool[Array, " *batch"], tree: Any, otherwise: float = jnp.nan) -> Any:

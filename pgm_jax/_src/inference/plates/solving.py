@@ -109,9 +109,12 @@ class Split:
         return rest.posed(self.model, self.evidence, self._messages) if rest.variables else None
 
     def weights(self, posterior: Posterior | None) -> list[Float[Array, "*batch configurations"]]:
-        """The posterior of each boundary, given that of the rest."""
+        """The posterior of each boundary, given that of the rest, as `wide_range` holds it."""
+        marginals = posterior and belief.tables_of(posterior._belief)
         return [
-            jnp.nan_to_num(posterior.probs(v)) if v and posterior else jnp.ones_like(message)
+            jnp.nan_to_num(marginals.table((v.name,)))
+            if v and marginals
+            else jnp.ones_like(message)
             for v, message in zip(self.parts.rest.messages, self._messages, strict=True)
         ]
 
@@ -148,7 +151,7 @@ def infer(
     total, answers = _answers(Split(options, model, evidence, wholes, joint), wholes, joint)
     ok = total > -jnp.inf
     flat = [
-        answers.probs(scope).reshape(*ok.shape, layout.spans[g].stop - layout.spans[g].start)
+        answers.table(scope).reshape(*ok.shape, layout.spans[g].stop - layout.spans[g].start)
         if len(scope) != 1
         else _marginal(answers, scope[0], ok.shape)
         for g, scope in layout.groups.items()
@@ -161,7 +164,7 @@ def infer(
 
 def _marginal(answers: belief.Answers, variable: Discrete, batch: tuple[int, ...]) -> Array:
     whole, size = variable._whole, variable.cardinality
-    table = answers.probs([whole]).reshape(*batch, whole._count, size)
+    table = answers.table([whole]).reshape(*batch, whole._count, size)
     table = table if whole is variable else table[..., variable._positions_in_whole, :]
     return table.reshape(*batch, variable._count * size)
 

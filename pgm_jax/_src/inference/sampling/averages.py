@@ -16,6 +16,7 @@ from pgm_jax._src.inference.marginals import Marginals, Tables, tables
 from pgm_jax._src.inference.sampling import chunks
 from pgm_jax._src.inference.sampling.draws import EXACT, promised_names, with_values
 from pgm_jax._src.inference.solver import Joint, Query
+from pgm_jax._src.numerics import wide_range
 from pgm_jax._src.numerics.arrays import as_float, masked, take
 from pgm_jax._src.numerics.gaussian.factors import einsum, matmul
 from pgm_jax._src.numerics.semiring import log_normalize, logsumexp
@@ -204,7 +205,7 @@ def _exact_tables(
         # Some depend on a Real variable that the evidence does not bear on, and so was not drawn.
         reals = with_values(draws, whole._reals, whole._reals)
         belief = EXACT._infer(model, reals, query, joint, None)._belief
-    return getattr(belief, "marginals", belief).values
+    return wide_range.to_probs(getattr(belief, "marginals", belief).values)
 
 
 def _point_masses(layout: Tables, states: Int[Array, "draws columns"]) -> Array:

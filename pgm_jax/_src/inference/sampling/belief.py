@@ -14,6 +14,7 @@ from pgm_jax._src.data.variables import Real, Variable, event_of
 from pgm_jax._src.inference.results import Belief
 from pgm_jax._src.inference.sampling.averages import Source, Summary, average, moment
 from pgm_jax._src.inference.solver import Query
+from pgm_jax._src.numerics import wide_range
 from pgm_jax._src.numerics.arrays import masked
 from pgm_jax._src.numerics.weights import weighted_means
 from pgm_jax._src.wording import listed
@@ -37,6 +38,9 @@ class Sampled(Belief):
         if reals := self._reals(names):
             raise ValueError(f"{listed(reals)} is Real, so has no table. Ask for its mean or cov.")
         return self.summary.marginals.probs(names)
+
+    def log_probs(self, names: tuple[str, ...]) -> Array:
+        return wide_range.to_logs(self.probs(names))
 
     def mean(self, name: str) -> Array:
         if not self._reals((name,)):

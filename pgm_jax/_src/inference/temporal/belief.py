@@ -2,14 +2,12 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool
 
 from pgm_jax._src.data.evidence import Evidence
@@ -19,8 +17,8 @@ from pgm_jax._src.inference.temporal.state import FilterState, flattened
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.dynamic.steps import Steps, masked, steps_of
 from pgm_jax._src.model.dynamic.template import Template, current
+from pgm_jax._src.numerics import wide_range
 from pgm_jax._src.numerics.sharding import Split, on_shards, split_of
-from pgm_jax._src.numerics.weights import weighted_means
 from pgm_jax._src.wording import listed
 
 When = Literal["smoothed", "filtered", "predicted"]
@@ -61,17 +59,23 @@ class SequenceBelief(Belief):
         return self.model.variables if names is None else tuple(map(self.model.variable, names))
 
     def probs(self, names: tuple[str, ...]) -> Array:
+        return self._table(names, "_probs")
+
+    def log_probs(self, names: tuple[str, ...]) -> Array:
+        return wide_range.to_logs(self._table(names, "_wide_probs"))
+
+    def _table(self, names: tuple[str, ...], hook: str) -> Array:
         schema = self.model._schema
         if not names:
             if self.query is not None:
                 raise ValueError("After query=, name the variable: probs(name).")
             if not schema.discrete:
                 raise ValueError("Every variable is Real. Use mean(name) and cov(name).")
-            return jnp.concatenate([self.probs((name,)) for name in schema.columns], -1)
+            return jnp.concatenate([self._table((name,), hook) for name in schema.columns], -1)
         check_names(self.model._template, names)
         for name in names:
             schema.column(current(name))
-        return _answer(self, self._split, "_probs", names)
+        return _answer(self, self._split, hook, names)
 
     def mean(self, name: str) -> Array:
         return self._moment(name, 0)
@@ -122,14 +126,6 @@ def check_names(template: Template, names: tuple[str, ...]) -> None:
                 f"Nothing depends on {name!r}, so it is no part of a step. The earlier variables "
                 f"are {listed(v.prev.name for v in template.carried)}."
             )
-
-
-def table_expectation(probs: Array, f: Callable[..., Any]) -> Any:
-    """The mean of `f` of state indices under `probs`, which has the axes `(time, batch, ...)`."""
-    shape = probs.shape[2:]
-    weights = probs.reshape(*probs.shape[:2], math.prod(shape))
-    values = jax.vmap(f)(*jnp.asarray(np.indices(shape).reshape(len(shape), -1)))
-    return weighted_means(weights, jax.tree.map(lambda value: value[None, None], values))
 
 
 def batch_first(array: Array, batch_shape: tuple[int, ...]) -> Array:

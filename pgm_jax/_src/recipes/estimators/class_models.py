@@ -42,8 +42,8 @@ _COUNTS = ("bernoulli", *_AMOUNTS)
 @jax.jit
 def _given_vectors(model: BayesianNetwork, evidence: Evidence) -> tuple[Any, Any]:
     """What `infer` gives, with far less to compile for each new shape that a search tries."""
-    totals, probs = lone_posterior(model._lower(evidence), evidence._indices)
-    return totals, jnp.where(totals > -jnp.inf, probs, jnp.nan).T
+    totals, _, logs = lone_posterior(model._lower(evidence), evidence._indices)
+    return totals, jnp.where(totals > -jnp.inf, logs, jnp.nan).T
 
 
 class _ClassModel(Estimator):
@@ -53,19 +53,20 @@ class _ClassModel(Estimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The posterior of each class in each row. It is NaN if all are impossible."""
-        if self.family in _AMOUNTS:
-            return np.exp(self._log_posterior_of_amounts(X))
-        return self._by_block(lambda block: self._posterior(block)[1], X)
+        return np.exp(self.predict_log_proba(X))
 
-    def _log_posterior_of_amounts(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, which is accurate however small that is."""
+        if self.family not in _AMOUNTS:
+            return self._by_block(lambda block: self._posterior(block)[1], X)
         X = self._test_data(X)
         with self._precision():
             return amounts.log_posterior(self.model_, X)
 
     def _most_probable(self, X: Any) -> np.ndarray:
         """The index of the most probable class in each row."""
-        probs = self.predict_proba(X)
-        if (impossible := np.isnan(probs).any(-1)).any():
+        logs = self.predict_log_proba(X)
+        if (impossible := np.isnan(logs).any(-1)).any():
             option = (
                 "smoothing" if self.family in (*_COUNTS, "categorical") else "variance_smoothing"
             )
@@ -73,15 +74,15 @@ class _ClassModel(Estimator):
                 f"Row {impossible.argmax()} is impossible under every class, since each class "
                 f"gives probability 0 to one of its values. Fit with a larger {option}."
             )
-        return probs.argmax(-1)
+        return logs.argmax(-1)
 
     def _posterior(self, X: np.ndarray) -> tuple[Any, Any]:
-        """The log-density of each row, and the probabilities of the classes."""
+        """The log-density of each row, and the log-probabilities of the classes."""
         evidence, label = self.model_.encode(self._values(X)), self.model_.variables[0]
         if self.family != "categorical":
             return _given_vectors(self.model_, evidence)
         posterior = infer(self.model_, evidence, query=[label])
-        return posterior.log_partition, posterior.probs(label)
+        return posterior.log_partition, posterior.log_probs(label)
 
     def _features(self, X: Any) -> list[Variable]:
         if self.family != "categorical":
@@ -162,13 +163,6 @@ class NaiveBayes(ClassifierMixin, _ClassModel):
         """The most probable class of each row. A row that is impossible under all is refused."""
         best = self._most_probable(X)
         return self.classes_[best]
-
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`."""
-        if self.family in _AMOUNTS:
-            return self._log_posterior_of_amounts(X)
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

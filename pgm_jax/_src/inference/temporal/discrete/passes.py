@@ -58,10 +58,16 @@ def forward(
 
 def smoothed(chain: Chain, *, parallel: bool = False) -> tuple[Beliefs, Float[Array, " batch"]]:
     """The posterior of each step's interface, and the log of the total."""
+    logs, log_partition = log_smoothed(chain, parallel=parallel)
+    return jnp.exp(logs), log_partition
+
+
+def log_smoothed(chain: Chain, *, parallel: bool = False) -> tuple[Beliefs, Float[Array, " batch"]]:
+    """`smoothed`, with the posterior as logarithms."""
 
     def belief(before: Array, after: Array) -> Array:
         logs = log_normalize(before + after, tuple(range(len(chain.shape))))
-        return jnp.moveaxis(jnp.exp(logs), -1, 0)
+        return jnp.moveaxis(logs, -1, 0)
 
     @jax.checkpoint
     def step(after: Array, now: tuple[Array, Sequence[Term], Array]) -> tuple[Array, Array]:
@@ -79,15 +85,17 @@ def smoothed(chain: Chain, *, parallel: bool = False) -> tuple[Beliefs, Float[Ar
     return lax.scan(step, jnp.zeros_like(messages[0]), steps, reverse=True)[1], log_partition
 
 
-def marginals(chain: Chain, scope: tuple[str, ...], before: Array, after: Array | None) -> Array:
-    """The distribution `(time, *scope, batch)` of any variables of two slices.
+def log_marginals(
+    chain: Chain, scope: tuple[str, ...], before: Array, after: Array | None
+) -> Array:
+    """The log of the distribution `(time, *scope, batch)` of any variables of two slices.
 
     `before` has the forward messages and `after` the backward ones, if later evidence counts.
     """
 
     def belief(terms: Sequence[Term], ahead: Array | None) -> Array:
         terms = terms if ahead is None else [*terms, Term(chain.interface, ahead)]
-        return jnp.exp(log_normalize(eliminate(terms, scope)[0], tuple(range(len(scope)))))
+        return log_normalize(eliminate(terms, scope)[0], tuple(range(len(scope))))
 
     def step(now: tuple[Array, Sequence[Term], Array | None]) -> Array:
         message, varying, ahead = now

@@ -1,13 +1,15 @@
 """The fast passes: probabilities, rescaled at each step, where the transitions do not vary.
 
 They are guarded. With likelihoods scaled to a peak of 1 and every predicted probability at least
-`floor`, a normaliser is at least `floor`, so underflow moves a filtered probability by at most
-`tiny / floor` and the next prediction by a fraction of at most `states * tiny / floor**2`. Where
-the guard fails, the log-space passes run instead, and they also supply higher derivatives.
+`floor`, a normaliser is at least `floor`, and later steps raise a filtered probability by at most
+`1 / floor`. With `floor**2 * headroom` at least 1, underflow therefore moves no belief by more than
+the smallest float. Where the guard fails, the log-space passes run instead, and they also supply
+higher derivatives.
 """
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -76,11 +78,20 @@ def _fast(finish: Callable[[Chain, sweeps.Forward, Array], Any]) -> Callable[[Ch
     def run(chain: Chain) -> tuple[Any, Array]:
         found = sweeps.forward(chain)
         offsets = jnp.where(chain.active, jnp.log(found.scales) + found.peaks, 0)
-        limits = jnp.finfo(offsets.dtype)
-        safe = found.least >= (1e4 * limits.tiny / limits.eps) ** 0.5
+        safe = found.least >= sweeps.headroom(offsets) ** -0.5
+        for move in chain.shared:
+            safe &= jnp.all((jnp.exp(move.values) > 0) | (move.values == -jnp.inf))
         return finish(chain, found, total(offsets)), safe
 
     return run
+
+
+def _log_filtered(found: sweeps.Forward) -> Array:
+    room = sweeps.headroom(found.filtered)
+    # Taking the headroom from the logarithm would cost a likely state some of its digits.
+    small = found.filtered < 1
+    logs = jnp.log(jnp.where(small, found.filtered, found.filtered / room))
+    return jnp.where(small, logs - math.log(room), logs)
 
 
 def _fast_expected(chain: Chain, found: sweeps.Forward, each: Array) -> _Expected:
@@ -101,7 +112,7 @@ def _exact_expected(chain: Chain) -> _Expected:
     return each, moves, jnp.moveaxis(own.at[0].set(start), -1, 1).ravel()
 
 
-filtered = _guarded(_fast(lambda _, found, each: (jnp.log(found.filtered), each)), passes.forward)
+filtered = _guarded(_fast(lambda _, found, each: (_log_filtered(found), each)), passes.forward)
 smoothed = _guarded(
     _fast(lambda chain, found, each: (sweeps.smoothed(chain, found), each)), passes.smoothed
 )

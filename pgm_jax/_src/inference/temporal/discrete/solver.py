@@ -14,10 +14,11 @@ from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import Real
 from pgm_jax._src.errors import IntractableError
 from pgm_jax._src.inference.exact.options import DEFAULT_MEMORY_BUDGET, checked_options
+from pgm_jax._src.inference.marginals import table_expectation
 from pgm_jax._src.inference.plan import Plan
 from pgm_jax._src.inference.solver import Key, Query
 from pgm_jax._src.inference.temporal.ancestral import completed
-from pgm_jax._src.inference.temporal.belief import Question, table_expectation
+from pgm_jax._src.inference.temporal.belief import Question
 from pgm_jax._src.inference.temporal.discrete import emissions, passes, scaled
 from pgm_jax._src.inference.temporal.discrete.decoding import decode
 from pgm_jax._src.inference.temporal.discrete.planning import check_reals, plan_of
@@ -26,7 +27,7 @@ from pgm_jax._src.model.dynamic.chain import Chain, best_values, chain_of, hidde
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.dynamic.steps import Steps, Values, masked
 from pgm_jax._src.model.dynamic.template import current
-from pgm_jax._src.numerics.semiring import safe_log
+from pgm_jax._src.numerics import wide_range
 from pgm_jax._src.wording import listed
 
 
@@ -145,23 +146,26 @@ class ForwardBackward(SequenceSolver):
         return path, _if_valid(chain, score)
 
     def _probs(self, question: Question, names: tuple[str, ...]) -> Array:
-        model, steps, start, found, when = question
-        steps = steps if when == "smoothed" else _unpromised(steps)
-        seen = steps.unobserved(model._template) if when == "predicted" else steps
-        chain = chain_of(model, seen, _batch_last(start), keep=names)
+        chain, found, when = _chain_for(question, names), question.found, question.when
         if when != "predicted" and set(names) <= set(chain.interface):
             probs = found if when == "smoothed" else jnp.exp(found)
             axes = [chain.interface.index(name) + 2 for name in names]
             return jnp.einsum(probs, list(range(probs.ndim)), [1, 0, *axes])
         found = jnp.moveaxis(found, 0, -1)
-        before, after = found, None
+        if when != "smoothed":
+            return jnp.exp(_log_marginals(question, names, found, None))
+        filtered = self._messages(chain_of(question.model, question.steps))[0]
+        return jnp.exp(_log_marginals(question, names, filtered, wide_range.to_logs(found)))
+
+    def _wide_probs(self, question: Question, names: tuple[str, ...]) -> Array:
+        """The fast passes lose what is below the smallest float, so these run in log space."""
+        model, steps, start, _, when = question
+        steps = steps if when == "smoothed" else _unpromised(steps)
+        chain, smoothed = chain_of(model, steps, _batch_last(start)), None
+        filtered, _ = passes.forward(chain, parallel=self.parallel)
         if when == "smoothed":
-            before = self._messages(chain_of(model, steps))[0]
-            after = safe_log(found) - jnp.where(before == -jnp.inf, 0, before)
-        probs = jnp.moveaxis(passes.marginals(chain, names, before, after), -1, 1)
-        sizes = [model._schema.cardinalities[model._schema.column(current(n))] for n in names]
-        probs = jnp.broadcast_to(probs, (*steps.active.shape, *sizes))
-        return masked(chain.valid[None], probs, jnp.nan)
+            smoothed = jnp.moveaxis(passes.log_smoothed(chain, parallel=self.parallel)[0], 1, -1)
+        return wide_range.from_logs(_log_marginals(question, names, filtered, smoothed))
 
     def _moments(self, question: Question, names: tuple[str, ...]) -> tuple[Array, Array]:
         name, *others = names
@@ -181,7 +185,27 @@ class ForwardBackward(SequenceSolver):
                 f"ForwardBackward has only the mean and cov of {listed(reals)}. For any other "
                 "expectation, average over the draws of sample."
             )
-        return table_expectation(self._probs(question, names), f)
+        return table_expectation(self._probs(question, names), len(names), f)
+
+
+def _chain_for(question: Question, names: tuple[str, ...]) -> Chain:
+    """The factors of each step that the question may use, with these variables kept."""
+    model, steps, start, _, when = question
+    steps = steps if when == "smoothed" else _unpromised(steps)
+    seen = steps.unobserved(model._template) if when == "predicted" else steps
+    return chain_of(model, seen, _batch_last(start), keep=names)
+
+
+def _log_marginals(
+    question: Question, names: tuple[str, ...], filtered: Array, smoothed: Array | None
+) -> Array:
+    """`(time, batch, *states)`, from the logs of the beliefs `(time, *interface, batch)`."""
+    chain, schema = _chain_for(question, names), question.model._schema
+    after = None if smoothed is None else smoothed - jnp.where(filtered == -jnp.inf, 0, filtered)
+    logs = jnp.moveaxis(passes.log_marginals(chain, names, filtered, after), -1, 1)
+    sizes = [schema.cardinalities[schema.column(current(name))] for name in names]
+    logs = jnp.broadcast_to(logs, (*question.steps.active.shape, *sizes))
+    return masked(chain.valid[None], logs, jnp.nan)
 
 
 def _if_valid(chain: Chain, score: Array) -> Array:

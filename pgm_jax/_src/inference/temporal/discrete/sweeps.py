@@ -3,6 +3,9 @@
 A batch is bound by memory, so its loops exponentiate as they go and smooth in place. One sequence
 is bound by dispatch, and XLA makes a single kernel of a loop only if its body is tiny, so its loops
 do the least that they can and have no batch axis.
+
+A state that the filter finds less likely than the smallest float may be far likelier once the later
+steps are seen. So likelihoods and filtered beliefs are held multiplied by a large `headroom`.
 """
 
 import functools
@@ -25,7 +28,8 @@ _FEW_STATES = 128
 class Forward(NamedTuple):
     """Step `t` has the likelihood `exp(logs[t] - peaks[t])` and the normaliser `scales[t]`.
 
-    `least` is the smallest predicted probability. One sequence keeps the beliefs about `t + 1`.
+    `filtered` sums to `headroom`. `least` is the smallest predicted probability. One sequence
+    keeps the beliefs about `t + 1`.
     """
 
     filtered: Float[Array, "time *interface batch"]
@@ -33,6 +37,16 @@ class Forward(NamedTuple):
     scales: Float[Array, "time batch"]
     least: Float[Array, ""]
     predicted: Float[Array, "time ..."] | None = None
+
+
+def headroom(like: Array) -> float:
+    """A power of two that is about the square root of the largest float."""
+    return 2.0 ** (jnp.finfo(like.dtype).maxexp // 2)
+
+
+def _likelihood(logs: Array) -> Array:
+    """`exp(logs) * headroom`, which keeps its digits where `exp(logs)` would underflow."""
+    return jnp.square(jnp.exp(logs / 2) * headroom(logs) ** 0.5)
 
 
 def forward(chain: Chain) -> Forward:
@@ -44,9 +58,9 @@ def forward(chain: Chain) -> Forward:
 
     def step(carry: tuple[Array, Array], now: Any) -> tuple[Any, Any]:
         index, own, peak = now
-        joint = carry[0] * jnp.exp(jnp.where(index == 0, chain.first[0].values, own) - peak)
-        scale = joint.sum(axes)
-        predicted = move(filtered := joint / scale)
+        joint = carry[0] * _likelihood(jnp.where(index == 0, chain.first[0].values, own) - peak)
+        scale = joint.sum(axes) / headroom(joint)
+        predicted = move(filtered := joint / scale) / headroom(joint)
         return (predicted, jnp.minimum(carry[1], predicted)), (filtered, scale)
 
     steps = jnp.arange(len(logs)), logs, peaks
@@ -76,7 +90,7 @@ def expected(chain: Chain, found: Forward) -> tuple[list[Array], Beliefs]:
 
     beliefs = smoothed(chain, found)
     later = masked(chain.active, beliefs, 0)[1:]
-    return jax.vmap(counts, (-1, 1), -1)(found.filtered[:-1], later), beliefs
+    return jax.vmap(counts, (-1, 1), -1)(found.filtered[:-1] / headroom(later), later), beliefs
 
 
 def _backward(chain: Chain, found: Forward, *, counting: bool) -> tuple[Beliefs, Array]:
@@ -98,7 +112,7 @@ def _backward(chain: Chain, found: Forward, *, counting: bool) -> tuple[Beliefs,
         belief = jnp.moveaxis(filtered * after * share, -1, 0).ravel()
         rows = lax.dynamic_update_index_in_dim(rows, belief, index, 0, allow_negative_indices=False)
         earlier = lax.dynamic_index_in_dim(rows, index - 1, allow_negative_indices=False)
-        ratio = jnp.exp(own - peak) * after * (share / scale)
+        ratio = _likelihood(own - peak) * after * (share / scale)
         return (earlier.reshape(filtered.shape), ratio, rows, pairs), None
 
     pairs = jnp.zeros((*chain.shape, *logs.shape[1:]) if counting else ())
@@ -112,16 +126,18 @@ def _backward(chain: Chain, found: Forward, *, counting: bool) -> tuple[Beliefs,
 def _forward_alone(chain: Chain, peaks: Array) -> Forward:
     axes, move = _axes(chain), _mover(chain)
     logs = masked(jnp.arange(len(peaks)) > 0, chain.varying[0].values, chain.first[0].values)
-    likelihoods = jnp.exp(logs - jnp.expand_dims(peaks, _axes(chain, 1)))[..., 0]
+    likelihoods = _likelihood(logs - jnp.expand_dims(peaks, _axes(chain, 1)))[..., 0]
 
-    def step(predicted: Array, likelihood: Array) -> tuple[Array, tuple[Array, Array]]:
+    def step(predicted: Array, likelihood: Array) -> tuple[Array, Array]:
         joint = predicted * likelihood
-        predicted = move(filtered := joint / joint.sum(axes))
-        return predicted, (filtered, predicted)
+        predicted = move(joint / joint.sum(axes))
+        return predicted, predicted
 
-    _, (filtered, predicted) = lax.scan(step, jnp.ones_like(likelihoods[0]), likelihoods)
-    scales = jnp.sum(jnp.roll(predicted, 1, 0).at[0].set(1) * likelihoods, _axes(chain, 1))
-    return Forward(filtered[..., None], peaks, scales[:, None], predicted.min(), predicted)
+    _, predicted = lax.scan(step, jnp.ones_like(likelihoods[0]), likelihoods)
+    joint = jnp.roll(predicted, 1, 0).at[0].set(1) * likelihoods
+    scales = joint.sum(_axes(chain, 1), keepdims=True) / headroom(joint)
+    filtered = (joint / scales)[..., None]
+    return Forward(filtered, peaks, scales.reshape(-1, 1), predicted.min(), predicted)
 
 
 def _backward_alone(chain: Chain, found: Forward) -> Beliefs:

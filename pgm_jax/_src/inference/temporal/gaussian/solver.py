@@ -17,9 +17,9 @@ from pgm_jax._src.data.variables import PREVIOUS, names_of
 from pgm_jax._src.errors import IntractableError
 from pgm_jax._src.inference.plan import Plan
 from pgm_jax._src.inference.solver import Key, Query
-from pgm_jax._src.inference.temporal.belief import Question, When, weighted_means
+from pgm_jax._src.inference.temporal.belief import Question, When
 from pgm_jax._src.inference.temporal.gaussian import linear, nonlinear, smoothing
-from pgm_jax._src.inference.temporal.gaussian.roots import applied, product, square_root
+from pgm_jax._src.inference.temporal.gaussian.roots import product, square_root
 from pgm_jax._src.inference.temporal.gaussian.update import Track, log_likelihoods
 from pgm_jax._src.inference.temporal.recurrences import in_tiles, total
 from pgm_jax._src.inference.temporal.solver import Draw, Pass, SequenceSolver
@@ -36,6 +36,7 @@ from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.dynamic.steps import Steps, Values, missing, without_gaps
 from pgm_jax._src.model.dynamic.template import current
 from pgm_jax._src.numerics.arrays import concrete
+from pgm_jax._src.numerics.gaussian import quadrature
 from pgm_jax._src.wording import listed
 
 _LINEARIZATIONS = (None, "extended", "unscented")
@@ -256,16 +257,16 @@ class Kalman(SequenceSolver):
             template.variable(n) for n in names if current(n) not in template.schema.columns
         ]
         mean, root, _ = self._joint(question, names_of(reals))
-        nodes, weights = _quadrature(size_of(reals))
-
-        def at_step(mean: Array, root: Array, known: Values) -> Any:
-            points = known | parted(reals, mean + applied(square_root(root), jnp.asarray(nodes)))
-            axes = [None if name in known else 0 for name in names]
-            results = jax.vmap(f, axes, axis_size=len(nodes))(*(points[name] for name in names))
-            return weighted_means(jnp.asarray(weights), results)
-
         known = {name: values[name] for name in names if name not in names_of(reals)}
-        return jax.vmap(jax.vmap(at_step))(mean, root, known)
+
+        def at(point: Array, known: Values) -> Any:
+            return f(*((known | parted(reals, point))[name] for name in names))
+
+        leading = question.steps.active.shape
+        steps = jnp.ones(leading), mean, jax.vmap(jax.vmap(square_root))(root), known
+        rows = jax.tree.map(lambda x: lax.collapse(x, 0, 2)[:, None], steps)
+        found = quadrature.expectation(at, quadrature.Mixtures(*rows))
+        return jax.tree.map(lambda x: x.reshape(leading + x.shape[1:]), found)
 
     def _draw(
         self, model: DynamicNetwork, steps: Steps, common: PRNGKeyArray, key: PRNGKeyArray
@@ -292,14 +293,3 @@ def _in_gaps(steps: Steps, variables: Iterable[Any], vector: Array) -> Values:
     """The observed values, with those of `vector` in their gaps."""
     parts = parted(list(variables), vector).items()
     return {n: jnp.where(missing(steps.values[n]), part, steps.values[n]) for n, part in parts}
-
-
-def _quadrature(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights for unit normals: Gauss-Hermite, or past six of them a rule of degree 3."""
-    if size > 6:
-        return size**0.5 * np.concatenate([np.eye(size), -np.eye(size)]), np.full(
-            2 * size, 0.5 / size
-        )
-    nodes, weights = np.polynomial.hermite_e.hermegauss(min(20, int(750 ** (1 / max(size, 1)))))
-    grid = np.indices((len(nodes),) * size).reshape(size, len(nodes) ** size).T
-    return nodes[grid], (weights / weights.sum())[grid].prod(-1)
