@@ -85,6 +85,10 @@ class SequenceSolver(Solver):
     @abc.abstractmethod
     def _probs(self, question: Question, names: tuple[str, ...]) -> Array: ...
 
+    def _wide_probs(self, question: Question, names: tuple[str, ...]) -> Array:
+        """`_probs` as `wide_range` holds them, from a solver that knows how small they are."""
+        return self._probs(question, names)
+
     @abc.abstractmethod
     def _moments(self, question: Question, names: tuple[str, ...]) -> tuple[Array, Array]:
         """The mean and the covariance of one Real variable, or of several as one vector."""
