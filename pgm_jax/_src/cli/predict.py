@@ -19,7 +19,9 @@ from pgm_jax._src.cli.summaries import (
     values,
 )
 from pgm_jax._src.data.headers import folded
+from pgm_jax._src.data.sequence_column import SEQUENCE
 from pgm_jax._src.formats.csv_rows import TextColumn
+from pgm_jax._src.learning.dataset import without
 
 _Block = dict[str, list[Any]]
 
@@ -41,16 +43,15 @@ def _blocks(options: argparse.Namespace, model: Any) -> Iterator[_Block]:
         scores = np.asarray(posterior.log_partition)
         impossible += int((scores == -np.inf).sum())
         doubtful += int((~np.asarray(posterior.ok) & (scores != -np.inf)).sum())
-        # A mask over the leading axes leaves out the padding of sequences, and flattens the rest.
-        rows = np.ones(chunk.indices.shape[:-1], bool)
+        # Each sequence has a row for each of its steps.
+        counts = 1 if chunk.lengths is None else np.ravel(chunk.lengths)
         block: _Block = {}
-        if chunk.lengths is not None:
-            rows = np.arange(rows.shape[-1]) < np.asarray(chunk.lengths)[..., None]
-            scores = np.broadcast_to(scores[..., None], rows.shape)
-            block |= {"(sequence)": np.nonzero(rows)[0].tolist()} if chunk.batch_shape else {}
-        for name, variable, found in marginals(model, posterior, variables):
-            block |= _columns((name, variable, found[rows]))
-        block["(log partition)"] = number_column(scores[rows])
+        if chunk.lengths is not None and chunk.batch_shape:
+            block[SEQUENCE] = np.arange(scores.size).repeat(counts).tolist()
+        lone_row = chunk.lengths is None and not chunk.batch_shape
+        for name, variable, found in marginals(posterior, variables):
+            block |= _columns((name, variable, found[None] if lone_row else found))
+        block["(log partition)"] = number_column(scores.repeat(counts))
         yield _with_unused_columns(block, columns, asked)
     if impossible:
         report("warning", f"Rows that the model rules out have no prediction: {impossible:,}.")
@@ -67,8 +68,8 @@ def _with_unused_columns(
     for title, variable, cells in columns:
         # The rows of a file that lists the elements of a plate make one row of predictions.
         if (variable is None or variable in withheld) and len(cells) == count:
-            if folded(title) == "(sequence)" and "(sequence)" in block:
-                block = block | {"(sequence)": list(map(as_text, cells))}
+            if folded(title) == SEQUENCE and SEQUENCE in block:
+                block = block | {SEQUENCE: list(map(as_text, cells))}
                 continue
             while title in block or title in copied:
                 title = f"{title} (given)"
@@ -92,8 +93,9 @@ def _without(model: Any, chunk: pgm.Evidence, hidden: Sequence[Any]) -> pgm.Evid
     """A variable that is asked for is predicted from the others, even if the file has it."""
     if not any(variable in chunk for variable in hidden):
         return chunk
+    if chunk.lengths is not None:
+        return without(chunk, tuple(variable.name for variable in hidden), promise=False)
     given = {name: x for name, _, x in values(model, chunk, list(map(model.variable, chunk)))}
     for name, _, array in values(model, chunk, [v for v in hidden if v in chunk]):
         given[name] = np.full(array.shape, np.nan)
-    lengths = {} if chunk.lengths is None else {"lengths": chunk.lengths}
-    return model.encode(given, indices=True, **lengths)
+    return model.encode(given, indices=True)

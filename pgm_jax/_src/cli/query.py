@@ -78,7 +78,7 @@ def _marginals(question: _Question) -> dict[str, Any]:
     model, evidence, solver, asked, key = question
     posterior, found = pgm.infer(model, evidence, solver, query=asked or None, key=key), {}
     check_possible(posterior.log_partition)
-    for name, variable, marginal in marginals(model, posterior, asked or model.variables):
+    for name, variable, marginal in marginals(posterior, asked or model.variables):
         check_possible(0, marginal)
         keys = variable.states if isinstance(variable, pgm.Discrete) else ("mean", "variance")
         found[name] = dict(zip(keys, np.moveaxis(marginal, -1, 0).tolist(), strict=True))

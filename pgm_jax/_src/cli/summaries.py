@@ -8,26 +8,21 @@ import numpy as np
 
 import pgm_jax as pgm
 from pgm_jax._src.cli.output import as_text
+from pgm_jax._src.inference.summaries import row_summaries
 
 Named = tuple[str, Any, np.ndarray]
 """The name of a variable or of one element of a plate, the variable, and an array for it."""
 
 
-def marginals(model: Any, posterior: pgm.Posterior, variables: Sequence[Any]) -> list[Named]:
+def marginals(posterior: pgm.Posterior, variables: Sequence[Any]) -> list[Named]:
     """Probabilities along the last axis or, for a real variable, its mean and its variance."""
-    if all(isinstance(v, pgm.Discrete) for v in variables) and tuple(variables) == model.variables:
-        # One transfer, where a slice for each variable would be compiled apart.
-        shapes = [(*v.plates.values(), v.cardinality) for v in variables]
-        parts = np.split(np.asarray(posterior.probs()), np.cumsum([*map(math.prod, shapes)]), -1)
-        found = [x.reshape(x.shape[:-1] + shape) for x, shape in zip(parts, shapes, strict=False)]
-    else:
-        found = [
-            np.asarray(posterior.probs(v))
-            if isinstance(v, pgm.Discrete)
-            else _moments(posterior, v)
-            for v in variables
-        ]
-    return [each for v, x in zip(variables, found, strict=True) for each in _elements(v, x, 1)]
+    found, named = row_summaries(posterior, variables), []
+    for variable in variables:
+        array = found[variable.name]
+        if isinstance(variable, pgm.Real):
+            array = array.reshape(*array.shape[:-2], *variable.shape, 2)
+        named += _elements(variable, array, 1)
+    return named
 
 
 def values(model: Any, evidence: pgm.Evidence, variables: Sequence[Any]) -> list[Named]:
@@ -59,13 +54,6 @@ def number_column(values: np.ndarray) -> list[Any]:
     cells = values.astype(str if values.dtype == np.float32 else object).astype(object)
     cells[np.isnan(values)] = ""
     return cells.tolist()
-
-
-def _moments(posterior: pgm.Posterior, variable: pgm.Real) -> np.ndarray:
-    mean, cov = np.asarray(posterior.mean(variable)), np.asarray(posterior.cov(variable))
-    batch = mean.shape[: mean.ndim - len(variable.shape)]
-    square = cov.reshape(*batch, variable.size, variable.size)
-    return np.stack([mean, np.diagonal(square, axis1=-2, axis2=-1).reshape(mean.shape)], -1)
 
 
 def _elements(variable: Any, array: np.ndarray, extra: int) -> Iterator[Named]:

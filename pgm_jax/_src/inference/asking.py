@@ -1,12 +1,16 @@
 """Putting a question to a solver: as it stands, or on each device's rows of sharded evidence."""
 
+import dataclasses
 import functools
 from typing import Any
 
 import jax
 
 from pgm_jax._src.data.evidence import Evidence
+from pgm_jax._src.data.row_labels import NO_LABELS
 from pgm_jax._src.inference.obstacles import may_be_obstructed
+from pgm_jax._src.inference.ragged import ask_by_group
+from pgm_jax._src.inference.results import Mode, Posterior
 from pgm_jax._src.inference.solver import Key, Solver
 from pgm_jax._src.inference.unanswered import reported
 from pgm_jax._src.model.base import Model
@@ -23,6 +27,28 @@ def ask(
     **options: Any,
 ) -> Any:
     """Call the solver's hook. `rows` has its other batched arguments, and `options` the static."""
+    answer = functools.partial(_answer, hook, solver, model, options)
+    if evidence is None:
+        return answer(evidence, key, rows)
+    packed = evidence._packing is not None
+    result = ask_by_group(answer, evidence, key, rows) if packed else answer(evidence, key, rows)
+    if evidence._labels is NO_LABELS or not isinstance(result, Posterior | Mode):
+        return result
+    if isinstance(result, Posterior) and result.predicted is not None:
+        predicted = result.predicted._with_labels(evidence._labels)
+        result = dataclasses.replace(result, predicted=predicted)
+    return result._with_labels(evidence._labels)
+
+
+def _answer(
+    hook: str,
+    solver: Solver,
+    model: Model,
+    options: dict[str, Any],
+    evidence: Evidence | None,
+    key: Key,
+    rows: dict[str, Any] | None,
+) -> Any:
     rows = {"evidence": evidence, **(rows or {})}
     split = None if evidence is None else split_of(evidence, evidence.batch_shape)
     shared, static = (solver, model, key), tuple(options.items())

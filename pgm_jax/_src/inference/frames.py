@@ -1,27 +1,71 @@
-"""Posteriors as data frames."""
+"""Posteriors and modes as data frames, whose rows have the labels that the evidence had."""
 
+import dataclasses
 import importlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pgm_jax._src.data.encoding import decode
+from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.headers import coordinate_names
 from pgm_jax._src.data.plates import frame_of
+from pgm_jax._src.data.ragged import steps_only
+from pgm_jax._src.data.row_labels import RowLabels
+from pgm_jax._src.data.sequence_column import SEQUENCE, STEP
 from pgm_jax._src.data.variables import Discrete, Variable
-from pgm_jax._src.inference.summaries import summaries
+from pgm_jax._src.inference.summaries import row_summaries
 from pgm_jax._src.wording import listed
+
+if TYPE_CHECKING:
+    from pgm_jax._src.inference.results import Posterior
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")
 
+_Tables = Mapping[Variable, tuple[Sequence[str], np.ndarray]]
+"""The titles of each variable's columns, and its values: rows, then plates, then those columns."""
 
-def to_frame(posterior: Any, backend: str) -> Any:
-    """A row for each row of evidence, or each step of a sequence, with leading axes flattened.
 
-    A discrete variable has a column `P(name=state)` for each state. A real one has `mean(name)`
-    and `variance(name)` for each coordinate. Plates count as leading axes, and a variable that
-    lacks one is repeated along it.
-    """
+def posterior_frame(posterior: "Posterior", backend: str) -> Any:
+    """A column `P(name=state)` for each state, and a mean and a variance for each coordinate."""
+
+    def titles(variable: Variable) -> list[str]:
+        if isinstance(variable, Discrete):
+            return [f"P({variable.name}={state})" for state in variable.states]
+        return [f"{m}({n})" for n in coordinate_names(variable) for m in ("mean", "variance")]
+
+    belief = posterior._belief
+    found = row_summaries(posterior, belief.variables)
+    tables = {variable: (titles(variable), found[variable.name]) for variable in belief.variables}
+    return _frame(tables, belief.lengths, posterior._labels, backend)
+
+
+def evidence_frame(evidence: Evidence, backend: str) -> Any:
+    """A column of labels for each discrete variable, and one of numbers for each coordinate."""
+    found, lengths = decode(dataclasses.replace(evidence, _packing=None)), evidence.lengths
+    if lengths is not None and evidence._packing is None:
+        found = {name: steps_only(array, np.asarray(lengths)) for name, array in found.items()}
+    variables = [evidence._keys.schema[name] for name in found]
+    tables = {v: (coordinate_names(v), np.asarray(found[v.name])) for v in variables}
+    return _frame(tables, lengths, evidence._labels, backend)
+
+
+def _sequence_columns(lengths: Any, labels: RowLabels) -> dict[str, np.ndarray]:
+    """For a batch of sequences, the sequence that each row is in and its step."""
+    if lengths is None or not np.ndim(lengths):
+        return {}
+    lengths = np.asarray(lengths).ravel()
+    names = np.arange(len(lengths)) if labels.sequences is None else np.asarray(labels.sequences)
+    starts = np.cumsum(lengths) - lengths
+    return {
+        SEQUENCE: names.repeat(lengths),
+        STEP: np.arange(lengths.sum()) - starts.repeat(lengths),
+    }
+
+
+def _frame(tables: _Tables, lengths: Any, labels: RowLabels, backend: str) -> Any:
+    """Plates count as leading axes, and a variable that lacks one is repeated along it."""
     import narwhals as nw
 
     if backend not in _LIBRARIES:
@@ -30,21 +74,28 @@ def to_frame(posterior: Any, backend: str) -> Any:
         library = importlib.import_module(backend)
     except ImportError:
         raise ImportError(f"to_frame needs {backend}: pip install {backend}") from None
-    variables: Sequence[Variable] = posterior._belief.variables
-    columns: dict[str, np.ndarray] = {}
-    frame = frame_of(variables)
-    if frame.size > max((variable._count for variable in variables), default=1):
+    frame = frame_of(list(tables))
+    if frame.size > max((variable._count for variable in tables), default=1):
         raise ValueError(
             f"A frame has a row for each element, but no variable spans {dict(frame.plates)}. "
             "Pass query= to infer, with variables whose plates nest."
         )
-    found = summaries(posterior, variables)
-    for number, variable in enumerate(variables):
-        if isinstance(variable, Discrete):
-            titles = [f"P({variable.name}={state})" for state in variable.states]
-        else:
-            titles = [f"{m}({n})" for n in coordinate_names(variable) for m in ("mean", "variance")]
-        table = found[variable.name].reshape(-1, *variable._plate_shape, len(titles))
+    columns = _sequence_columns(lengths, labels)
+    for number, (variable, (titles, values)) in enumerate(tables.items()):
+        table = values.reshape(-1, *variable._plate_shape, len(titles))
         rows = frame.full(number, table, 1).reshape(-1, len(titles))
         columns.update(zip(titles, rows.T, strict=True))
-    return nw.from_dict(columns, backend=library).to_native()
+    # From a list, each library works out the type of the labels.
+    plain = {title: a.tolist() if a.dtype == object else a for title, a in columns.items()}
+    result = nw.from_dict(plain, backend=library).to_native()
+    if backend == "pandas" and labels.rows is not None and columns:
+        if not labels.plates:
+            result.index = labels.rows.repeat(frame.size) if frame.plates else labels.rows.copy()
+        elif labels.plates == frame.plates and _are_whole(list(tables)):
+            result.index = labels.rows.copy()
+    return result
+
+
+def _are_whole(variables: Sequence[Variable]) -> bool:
+    """A slice may have the plates of its variable and yet hold the elements in another order."""
+    return all(variable._whole is variable for variable in variables)

@@ -8,6 +8,7 @@ import equinox as eqx
 from jaxtyping import Array, Bool, Float, Int
 
 from pgm_jax._src.data.evidence import Evidence
+from pgm_jax._src.data.row_labels import Labelled
 from pgm_jax._src.data.variables import Names, Variable, name_of, names_of
 from pgm_jax._src.inference import frames
 from pgm_jax._src.inference.integrands import refusing_labels
@@ -38,9 +39,18 @@ class Belief(eqx.Module):
     def variables(self) -> tuple[Variable, ...]:
         """The variables whose marginals are held."""
 
+    @property
+    def lengths(self) -> Array | None:
+        """The steps of each sequence. None if these are no sequences."""
+        return None
+
+    def without_padding(self, ask: Callable[["Belief"], Any]) -> Any:
+        """The NumPy arrays that `ask` gets of a belief, with the steps of sequences end to end."""
+        return ask(self)
+
 
 @final
-class Posterior(Printable, eqx.Module):
+class Posterior(Labelled, Printable, eqx.Module):
     """The distribution of the variables given the evidence. Every array has the batch axes first.
 
     Attributes:
@@ -123,12 +133,14 @@ class Posterior(Printable, eqx.Module):
         """A data frame with a row for each row of evidence, or each step of a sequence.
 
         A discrete variable has a column `P(name=state)` for each state, and a real one has
-        `mean(name)` and `variance(name)`. `backend` is "pandas", "polars" or "pyarrow".
+        `mean(name)` and `variance(name)`. `backend` is "pandas", "polars" or "pyarrow". A batch
+        of sequences also has the columns `(sequence)` and `(step)`. The index of pandas evidence is
+        kept, unless the evidence or this result went through `jit`, `vmap` or `jax.tree.map`.
 
         >>> pgm.infer(pgm.examples.asia(), query="lung").to_frame().columns.tolist()
         ['P(lung=yes)', 'P(lung=no)']
         """
-        return frames.to_frame(self, backend)
+        return frames.posterior_frame(self, backend)
 
     def __repr__(self) -> str:
         batch = getattr(self.ok, "shape", None)
@@ -136,7 +148,7 @@ class Posterior(Printable, eqx.Module):
 
 
 @final
-class Mode(Printable, eqx.Module):
+class Mode(Labelled, Printable, eqx.Module):
     """The most probable assignment given the evidence.
 
     Attributes:
@@ -149,6 +161,14 @@ class Mode(Printable, eqx.Module):
     assignment: Evidence
     log_score: Float[Array, " *batch"]
     ok: Bool[Array, " *batch"]
+
+    def to_frame(self, backend: str = "pandas") -> Any:
+        """The labels and numbers of the assignment, in the rows that `Posterior.to_frame` has.
+
+        >>> pgm.mode(pgm.examples.asia(), {"smoke": ["yes", "no"]}).to_frame()["bronc"].tolist()
+        ['yes', 'no']
+        """
+        return frames.evidence_frame(self.assignment._with_labels(self._labels), backend)
 
     def __repr__(self) -> str:
         batch = getattr(self.ok, "shape", None)

@@ -1,5 +1,6 @@
 """The marginals of a posterior as NumPy arrays, for frames, printing and pictures."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +21,13 @@ def summaries(posterior: Any, variables: Sequence[Variable]) -> dict[str, np.nda
         v.name: probs[v.name] if isinstance(v, Discrete) else _moments(posterior, v)
         for v in variables
     }
+
+
+def row_summaries(posterior: Any, variables: Sequence[Variable]) -> dict[str, np.ndarray]:
+    """The same, but sequences have one leading axis, with the steps of each in turn."""
+    return posterior._belief.without_padding(
+        lambda belief: summaries(dataclasses.replace(posterior, _belief=belief), variables)
+    )
 
 
 def _probs(posterior: Any, variables: Sequence[Discrete]) -> dict[str, np.ndarray]:

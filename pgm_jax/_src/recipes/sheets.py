@@ -13,7 +13,7 @@ from pgm_jax._src.data.headers import coordinate_names
 from pgm_jax._src.data.variables import Discrete, Variable, names_of, shape_of, whole_name
 from pgm_jax._src.inference.plan import Plan
 from pgm_jax._src.inference.results import Mode, Posterior
-from pgm_jax._src.inference.summaries import summaries
+from pgm_jax._src.inference.summaries import row_summaries
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.factor import Factor
@@ -127,7 +127,7 @@ def _posterior(posterior: Posterior) -> Sheet:
     if not _is_known(posterior) or not posterior.ok.size:
         return Sheet(repr(posterior))
     variables, entries = posterior._belief.variables, []
-    found = summaries(posterior, variables[:_ROWS])
+    found = row_summaries(posterior, variables[:_ROWS])
     for variable in variables[:_ROWS]:
         entries += itertools.islice(_entries(variable, found[variable.name]), _ROWS + 1)
     count = max((len(numbers) for *_, numbers in entries), default=1)

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import scipy.stats
 from numpy.testing import assert_allclose
@@ -38,6 +39,11 @@ VOLATILITY = observed_through(lambda x: Normal(0 * x, jnp.exp(x / 2)))
 def test_noise_that_depends_on_the_state_is_refused(verb, solver):
     with pytest.raises(pgm.IntractableError, match=r"noise of 'y'.*ParticleFilter"):
         verb(VOLATILITY, RETURNS, solver, key=KEY)
+
+
+def test_a_fit_names_the_same_cause():
+    with pytest.raises(pgm.IntractableError, match="ParticleFilter"):
+        pgm.fit(VOLATILITY, RETURNS, pgm.Gradient(optax.sgd(0.1), steps=1), solver=EXTENDED)
 
 
 def test_under_jit_it_gives_nan():
@@ -76,3 +82,41 @@ def test_a_smoother_whose_early_steps_rest_on_a_few_particles_is_not_ok():
     assert not smoothed.ok
     assert not pgm.sample(walk, data, solver, key=KEY, shape=3).ok.any()
     assert pgm.filter(walk, data, solver, key=KEY).ok
+
+
+def test_a_parallel_scan_that_breaks_down_does_not_call_the_data_impossible():
+    rigid = pgm.models.linear_dynamical_system(
+        [[1.0, 1.0], [0.0, 1.0]], [[1.0, 0.0]], transition_cov=np.diag([0.0, 1.0]), emission_cov=0.0
+    )
+    data = {"y": np.array([[0.0], [1.0], [3.0], [4.0]])}
+    assert np.isfinite(pgm.log_prob(rigid, data))
+    with pytest.raises(pgm.IntractableError, match=r"Use Kalman\(\)"):
+        pgm.log_prob(rigid, data, pgm.Kalman(parallel=True))
+
+
+def test_the_mode_of_an_autoregressive_model_fills_a_forecast():
+    z = pgm.Discrete("z", 2)
+    stay, weights, scales = (
+        np.array([[0.7, 0.3], [0.4, 0.6]]),
+        np.array([1, -0.5]),
+        np.array([2, 0.5]),
+    )
+    model = pgm.DynamicNetwork(
+        [pgm.Table(z), pgm.LinearGaussian(Y)],
+        [
+            pgm.Table(z, [z.prev], probs=stay),
+            pgm.LinearGaussian(Y, [z, Y.prev], weights=weights, cov=scales**2),
+        ],
+    )
+
+    def best_given(path):
+        y = [1.0, 2.0, *(2.0 * weights[path[2:]].cumprod())]
+        score = np.log(0.5) + scipy.stats.norm.logpdf(1.0) + np.log(stay[path[:-1], path[1:]]).sum()
+        densities = scipy.stats.norm.logpdf(y[1:], weights[path[1:]] * y[:-1], scales[path[1:]])
+        return score + densities.sum(), path.tolist(), y
+
+    score, path, y = max(best_given(np.array(path)) for path in np.ndindex(2, 2, 2, 2))
+    found = pgm.mode(model, {"y": [1.0, 2.0, np.nan, np.nan]})
+    assert found.assignment["z"].tolist() == path
+    assert_allclose(found.assignment["y"], y, 1e-5)
+    assert_allclose(found.log_score, score, 1e-5)

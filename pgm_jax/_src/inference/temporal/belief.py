@@ -8,9 +8,11 @@ from typing import Any, Literal, NamedTuple, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool
 
 from pgm_jax._src.data.evidence import Evidence
+from pgm_jax._src.data.ragged import steps_only
 from pgm_jax._src.data.variables import PREVIOUS, Discrete, Variable, repeated
 from pgm_jax._src.inference.results import Belief
 from pgm_jax._src.inference.temporal.state import FilterState, flattened
@@ -57,6 +59,13 @@ class SequenceBelief(Belief):
     def variables(self) -> tuple[Variable, ...]:
         names = self.query
         return self.model.variables if names is None else tuple(map(self.model.variable, names))
+
+    @property
+    def lengths(self) -> Array | None:
+        return self.evidence.lengths
+
+    def without_padding(self, ask: Callable[[Belief], Any]) -> Any:
+        return jax.tree.map(lambda array: steps_only(array, np.asarray(self.lengths)), ask(self))
 
     def probs(self, names: tuple[str, ...]) -> Array:
         return self._table(names, "_probs")

@@ -328,7 +328,7 @@ def _sample(
         if solver is None:
             draw = Draw(completed(model, steps, key), jnp.zeros(steps.valid.shape))
         else:
-            draw = Draw(*solver._draw(model, steps, common, key))
+            draw = solver._draw(model, steps, common, key)
         score, ok = _possible(steps, draw.log_partition)
         drawn = _as_evidence(model, evidence, steps, draw.values, ok)
         ok &= draw.diverse | (math.prod(shape) == 1)

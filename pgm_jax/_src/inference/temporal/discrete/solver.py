@@ -17,13 +17,19 @@ from pgm_jax._src.inference.exact.options import DEFAULT_MEMORY_BUDGET, checked_
 from pgm_jax._src.inference.marginals import table_expectation
 from pgm_jax._src.inference.plan import Plan
 from pgm_jax._src.inference.solver import Key, Query
-from pgm_jax._src.inference.temporal.ancestral import completed
+from pgm_jax._src.inference.temporal.ancestral import at_peaks, completed
 from pgm_jax._src.inference.temporal.belief import Question
 from pgm_jax._src.inference.temporal.discrete import emissions, passes, scaled
 from pgm_jax._src.inference.temporal.discrete.decoding import decode
 from pgm_jax._src.inference.temporal.discrete.planning import check_reals, plan_of
-from pgm_jax._src.inference.temporal.solver import Pass, SequenceSolver
-from pgm_jax._src.model.dynamic.chain import Chain, best_values, chain_of, hidden_names
+from pgm_jax._src.inference.temporal.solver import Draw, Pass, SequenceSolver
+from pgm_jax._src.model.dynamic.chain import (
+    Chain,
+    best_values,
+    chain_of,
+    hidden_names,
+    linear_parents,
+)
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.dynamic.steps import Steps, Values, masked
 from pgm_jax._src.model.dynamic.template import current
@@ -108,11 +114,11 @@ class ForwardBackward(SequenceSolver):
 
     def _draw(
         self, model: DynamicNetwork, steps: Steps, common: PRNGKeyArray, key: PRNGKeyArray
-    ) -> tuple[Values, Array]:
+    ) -> Draw:
         chain, (hidden, rest) = chain_of(model, steps), jax.random.split(key)
         messages, log_partition = self._messages(chain)
         path = decode(chain, messages, (), hidden, parallel=self.parallel)
-        return completed(model, steps.with_values(path), rest), log_partition
+        return Draw(completed(model, steps.with_values(path), rest), log_partition)
 
     def _best(self, model: DynamicNetwork, steps: Steps, over: Query) -> tuple[Values, Array]:
         template = model._template
@@ -122,6 +128,9 @@ class ForwardBackward(SequenceSolver):
             rule.child.name for rule in template.later if not template.has_children(rule.child.name)
         ]
         peaked = [name for name in leaves if name not in hidden and (over is None or name in over)]
+        read = linear_parents(model)
+        read = read if over is None or set(read) <= set(over) else ()
+        peaked += read
         chain = chain_of(model, steps, keep=chosen, peaked=peaked)
         parents = [
             p.name
@@ -138,9 +147,11 @@ class ForwardBackward(SequenceSolver):
         maximized = frozenset(chosen + chain.earlier)
         messages, score = passes.forward(chain, maximized, parallel=self.parallel)
         path = decode(chain, messages, maximized, None, parallel=self.parallel)
+        if read:
+            path |= at_peaks(model, steps.with_values(path), read)
         steps, first = steps.with_values(path), {rule.child.name: rule for rule in template.first}
         for rule in template.later:
-            if (name := rule.child.name) in peaked:
+            if (name := rule.child.name) in peaked and name not in read:
                 start = best_values(model, first[name], steps, hidden)[0]
                 path[name] = best_values(model, rule, steps, hidden).at[0].set(start)
         return path, _if_valid(chain, score)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import PREVIOUS, names_of
@@ -91,13 +91,20 @@ class Kalman(SequenceSolver):
                 "answer. Use Kalman(linearization='extended') or 'unscented', or ParticleFilter()."
             )
 
-    def _check_result(self, model: DynamicNetwork, log_partition: Array) -> None:
+    def _check_result(self, model: Any, log_partition: ArrayLike) -> None:
         names = forms_of(model).heteroscedastic if self.linearization else ()
-        if names and (known := concrete(log_partition)) is not None and np.isnan(known).any():
+        known = concrete(log_partition) if names or self.parallel else None
+        if known is None or not np.isnan(known).any():
+            return
+        if names:
             raise IntractableError(
                 f"The noise of {listed(names)} depends on the hidden state, and the "
                 f"{self.linearization} filter would learn nothing from it. Use ParticleFilter()."
             )
+        raise IntractableError(
+            "The parallel Kalman filter broke down, as it does if an observation has no noise "
+            "given the previous state. Use Kalman(), which is exact there too."
+        )
 
     def _plan(self, model: Any, evidence: Evidence | None, query: Query) -> Plan:
         evidence = self._evidence_to_plan(model, evidence)
@@ -125,7 +132,7 @@ class Kalman(SequenceSolver):
     ) -> tuple[Array, Array, Any]:
         """Filter each sequence, and `finish` it with its start and its part of `own`.
 
-        Returns the log-likelihoods, whether each can be trusted, and the results, batch first.
+        Returns the log-likelihoods, whether each is possible, and the results, batch first.
         """
         template, size, batch = model._template, size_of(vectors.state), steps.active.shape[1]
         varying = bool(forms_of(model).varying)
@@ -142,7 +149,10 @@ class Kalman(SequenceSolver):
         def one(pattern: linear.Pattern, data: linear.Data, own: Any) -> tuple[Array, Array, Any]:
             track = run(model, vectors, pattern, data, **options)
             each, agrees = log_likelihoods(track, data.observations)
-            return total(each), agrees & track.sound, finish(track, (data.mean, pattern.root), own)
+            # A scan that broke down says nothing about whether the sequence is possible.
+            score = total(each) + jnp.where(track.sound, 0, jnp.nan)
+            possible = agrees | jnp.isnan(score)
+            return score, possible, finish(track, (data.mean, pattern.root), own)
 
         mean, root = start or (jnp.zeros((batch, 0)), jnp.zeros((batch, 0, 0)))
         wider = (0, size - mean.shape[1])
