@@ -31,6 +31,7 @@ from pgm_jax._src.data.states import (
 )
 from pgm_jax._src.data.variables import Discrete, Names, Real, Variable, event_of, names_of
 from pgm_jax._src.numerics.arrays import TimeValueError, aligned, as_float, concrete
+from pgm_jax._src.numerics.peaks import split_peaks
 from pgm_jax._src.numerics.resolution import check_data
 from pgm_jax._src.wording import listed
 
@@ -180,7 +181,8 @@ def _from_evidence(schema: Schema, evidence: Evidence) -> Evidence:
         empty = jnp.full((*evidence._indices.shape[:-1], schema.width), MISSING, jnp.int32)
         moved = dataclasses.replace(moved, _indices=empty)
     moved = dataclasses.replace(moved, _ok=evidence._ok, _lengths=evidence._lengths)
-    return _with_log_likelihood(moved, evidence._log_likelihood)
+    moved = _with_log_likelihood(moved, evidence._log_likelihood)
+    return dataclasses.replace(moved, _soft_peaks=evidence._soft_peaks)
 
 
 def assemble(
@@ -266,6 +268,7 @@ def _real_values(variable: Real, value: Any) -> Any:
 
 def _with_log_likelihood(evidence: Evidence, log_likelihood: Mapping[Any, Any]) -> Evidence:
     schema, soft = evidence._keys.schema, dict(evidence._log_likelihood)
+    peaks = [] if evidence._soft_peaks is None else [evidence._soft_peaks]
     for key, value in log_likelihood.items():
         variable = schema.of_states(key)
         value = in_state_order(value, [variable], f"The log-likelihood of {variable.name!r}")
@@ -278,6 +281,12 @@ def _with_log_likelihood(evidence: Evidence, log_likelihood: Mapping[Any, Any]) 
         known = concrete(value)
         if known is not None and not np.all(known < np.inf):
             raise ValueError(f"The log-likelihood of {name!r} has NaN or +inf.")
+        if known is not None and known.dtype != array.dtype and known.dtype.itemsize > 4:
+            centred, own = split_peaks(known, 1)
+            if own is not None:
+                array = as_float(centred)
+                own = with_plates(variable, as_float(own), (), "log-likelihood")
+                peaks.append(own.sum(tuple(range(-len(variable._plates), 0))))
         if (whole := variable._whole)._plates:
             array = with_plates(variable, array, array.shape[-1:], "log-likelihood")
             array, name = _joined(whole, [(variable, array)], array.shape[-1:], 0), whole.name
@@ -299,6 +308,7 @@ def _with_log_likelihood(evidence: Evidence, log_likelihood: Mapping[Any, Any]) 
         {name: jnp.broadcast_to(a, batch + a.shape[ends[name] :]) for name, a in soft.items()},
         None if evidence._ok is None else jnp.broadcast_to(evidence._ok, batch[:rank]),
         None if evidence._lengths is None else jnp.broadcast_to(evidence._lengths, batch[:rank]),
+        _soft_peaks=jnp.broadcast_to(sum(peaks), batch) if peaks else None,
     )
 
 

@@ -67,6 +67,8 @@ class Evidence(Labelled, eqx.Module):
     """Set for sequences alone. Time is then the last of the leading axes of each array."""
     _packing: Packing | None = eqx.field(static=True, default=None)
     """Set if the sequences are held end to end. Each array then has one leading axis, of steps."""
+    _soft_peaks: Float[Array, "..."] | None = None
+    """For each row or step, what was taken out of soft evidence that was far from zero."""
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -134,6 +136,7 @@ class Evidence(Labelled, eqx.Module):
             _indices=f(self._indices, -1),
             _reals={name: f(array, np.nan) for name, array in self._reals.items()},
             _log_likelihood={name: f(array, 0.0) for name, array in self._log_likelihood.items()},
+            _soft_peaks=None if self._soft_peaks is None else f(self._soft_peaks, 0.0),
             **changes,
         )
 

@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import Discrete, Names, Real, names_of
-from pgm_jax._src.inference.asking import ask
 from pgm_jax._src.inference.exact.solvers import VariableElimination
+from pgm_jax._src.inference.offsets import ask_with_peaks, shift_scores
 from pgm_jax._src.inference.plan import Plan
 from pgm_jax._src.inference.results import Mode, Posterior
 from pgm_jax._src.inference.solver import Key, Query, Solver
@@ -30,10 +30,11 @@ def log_prob(
     >>> round(float(jnp.exp(pgm.log_prob(pgm.examples.asia(), {"smoke": "yes"}))), 4)
     0.5
     """
-    total = log_partition(model, evidence, solver, key=key)
+    total = centred_log_partition(model, evidence, solver, key=key)
     if model._normalized:
         return total
-    return jnp.where(total == -jnp.inf, total, total - log_partition(model, None, solver, key=key))
+    normalizer = centred_log_partition(model, None, solver, key=key)
+    return jnp.where(total == -jnp.inf, total, total - normalizer)
 
 
 def log_partition(
@@ -48,8 +49,15 @@ def log_partition(
     >>> round(float(jnp.exp(pgm.log_partition(coin))), 4)
     4.0
     """
+    return shift_scores(centred_log_partition(model, evidence, solver, key=key), model._log_offset)
+
+
+def centred_log_partition(
+    model: Model, evidence: Any, solver: Solver | None, *, key: Key
+) -> Float[Array, " *batch"]:
+    """`log_partition` without the model's constant offset, which would swamp a difference."""
     solver = chosen(model, solver)
-    return ask("_log_partition", solver, model, solver._encode(model, evidence), key)
+    return ask_with_peaks("_log_partition", solver, model, solver._encode(model, evidence), key)
 
 
 def infer(
@@ -83,7 +91,8 @@ def infer(
         raise TypeError(f"joint takes groups of names, as in joint=[('a', 'b')], not {joint!r}.")
     joints = tuple(tuple(dict.fromkeys(names_of(group))) for group in groups)
     evidence, query = solver._encode(model, evidence), _known(model, query)
-    return ask("_infer", solver, model, evidence, key, query=query, joint=joints)
+    posterior = ask_with_peaks("_infer", solver, model, evidence, key, query=query, joint=joints)
+    return shift_scores(posterior, model._log_offset)
 
 
 def mode(
@@ -106,7 +115,9 @@ def mode(
     """
     solver = chosen(model, solver)
     evidence, over = solver._encode(model, evidence), _known(model, over)
-    return ask("_mode", solver, model, evidence, key, over=over)
+    return shift_scores(
+        ask_with_peaks("_mode", solver, model, evidence, key, over=over), model._log_offset
+    )
 
 
 def sample(
@@ -130,7 +141,7 @@ def sample(
     solver = chosen(model, solver)
     shape = tuple(shape) if isinstance(shape, Sequence) else (operator.index(shape),)
     encoded = None if evidence is None else model.encode(evidence)._padded()
-    return ask("_sample", solver, model, encoded, key, shape=shape, length=length)
+    return ask_with_peaks("_sample", solver, model, encoded, key, shape=shape, length=length)
 
 
 def plan(
@@ -163,6 +174,7 @@ def chosen(model: Model, solver: Solver | None) -> Solver:
     """The solver to use, once both arguments are known to be what they should."""
     if not isinstance(model, Model):
         raise TypeError(f"Expected a model such as BayesianNetwork, not {type(model).__name__}.")
+    model._check_single()
     if solver is None:
         return default_solver(model)
     if not isinstance(solver, Solver):

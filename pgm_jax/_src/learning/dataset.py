@@ -50,7 +50,9 @@ class Dataset(eqx.Module):
             return array if len(batch) == 1 else array.reshape(shape)
 
         with jax.ensure_compile_time_eval():
-            evidence = jax.tree.map(flat, dataclasses.replace(evidence, _ok=None))
+            # The peaks of soft evidence are constants, which would only swamp the objective.
+            bare = dataclasses.replace(evidence, _ok=None, _soft_peaks=None)
+            evidence = jax.tree.map(flat, bare)
             weights = _checked_weights(weights, batch)
             size = math.prod(batch)
             # An explicit axis is in the type of an array even if it has only one device.

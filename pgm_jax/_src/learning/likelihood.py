@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from pgm_jax._src.inference.solver import Key, Solver
-from pgm_jax._src.inference.verbs import log_partition
+from pgm_jax._src.inference.verbs import centred_log_partition
 from pgm_jax._src.learning.counts import weighted_sum
 from pgm_jax._src.learning.dataset import Dataset, without
 from pgm_jax._src.learning.learner import learner_for
@@ -35,11 +35,13 @@ def log_likelihood(
     normalizers = 0.0
     if targets:
         rest = without(evidence, targets, promise=complete and evidence._lengths is None)
-        normalizers = log_partition(model, rest, solver, key=key)
+        normalizers = centred_log_partition(model, rest, solver, key=key)
     elif not model._normalized:
-        normalizers = log_partition(model, None, solver, key=key)
+        normalizers = centred_log_partition(model, None, solver, key=key)
     if not counting:
-        return weighted_sum(weights, log_partition(model, evidence, solver, key=key) - normalizers)
+        return weighted_sum(
+            weights, centred_log_partition(model, evidence, solver, key=key) - normalizers
+        )
     learner = learner_for(model)
     tables = zip(learner.networks(model), learner.rows(model, evidence, weights), strict=True)
     total = sum(complete_log_weight(network, *rows) for network, rows in tables)

@@ -17,7 +17,7 @@ from pgm_jax._src.inference.exact.solvers import ExactSolver
 from pgm_jax._src.inference.plates import route, solving
 from pgm_jax._src.inference.plates.elements import check_width
 from pgm_jax._src.inference.solver import Key, Solver
-from pgm_jax._src.inference.verbs import chosen, log_partition
+from pgm_jax._src.inference.verbs import centred_log_partition, chosen
 from pgm_jax._src.learning.expectation import expected
 from pgm_jax._src.learning.learner import Learner, NetworkLearner, learner_for
 from pgm_jax._src.learning.network_statistics import Network, NetworkStatistics, RowWeights
@@ -103,7 +103,9 @@ class FieldLearner(Learner):
     def expected(
         self, model: Any, data: Evidence, weights: Array, solver: Solver | None, key: Key
     ) -> Expected:
-        totals, pull_back = jax.vjp(lambda own: log_partition(own, data, solver, key=key), model)
+        totals, pull_back = jax.vjp(
+            lambda own: centred_log_partition(own, data, solver, key=key), model
+        )
         return (NetworkStatistics.of(pull_back(weights)[0]._tables),), totals
 
 

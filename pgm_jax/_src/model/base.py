@@ -32,6 +32,14 @@ class Model(Printable, eqx.Module):
     def num_parameters(self) -> int:
         """The number of free parameters."""
 
+    def _check_single(self) -> None:
+        """Refuse a stack of models, such as `vmap` returns."""
+
+    @property
+    def _log_offset(self) -> float:
+        """The log of a constant factor that is kept apart from the tables, and from solvers."""
+        return 0.0
+
     @property
     def variables(self) -> tuple[Variable, ...]:
         """The variables, in the order in which they were declared."""

@@ -44,7 +44,7 @@ from pgm_jax._src.wording import listed
 
 
 @final
-class BayesianNetwork(FactorModel, PackedTables):
+class BayesianNetwork(PackedTables, FactorModel):
     """A joint distribution stated as the distribution of each variable given its parents.
 
     `model[name]` is that variable's distribution. One whose child has plates repeats along them,
@@ -144,10 +144,7 @@ class BayesianNetwork(FactorModel, PackedTables):
     @property
     def cpds(self) -> tuple[CPD, ...]:
         """The distributions, in the order of `variables`."""
-        leaves = [
-            x if (known := concrete(x)) is None else known
-            for x in (self._table_array, self._parameters)
-        ]
+        leaves = self._host_leaves()
         return tuple(self._cpd(name, *leaves) for name in self._structure.parents)
 
     @property
@@ -161,7 +158,7 @@ class BayesianNetwork(FactorModel, PackedTables):
         )
 
     def __getitem__(self, variable: str | Variable) -> Any:
-        return self._cpd(self._child(variable), self._table_array, self._parameters)
+        return self._cpd(self._child(variable), *self._host_leaves())
 
     def replace(self, *cpds: CPD) -> "BayesianNetwork":
         """A network with these in place of the distributions of the same children.
@@ -215,6 +212,7 @@ class BayesianNetwork(FactorModel, PackedTables):
 
     def to_markov_network(self) -> markov_network.MarkovNetwork:
         """The same distribution, with each table as a factor named after its child."""
+        self._check_single()
         if self._hybrid:
             name = next(iter(self._structure.places), None) or self.inputs[0].name
             raise ValueError(f"A Markov network needs a Table for each variable, as for {name!r}.")
@@ -267,6 +265,7 @@ class BayesianNetwork(FactorModel, PackedTables):
     def _rebuilt(
         self, parts: Iterable[Block | Member], variables: Sequence[Variable]
     ) -> "BayesianNetwork":
+        self._check_single()
         places = {variable.name: place for place, variable in enumerate(variables)}
         parts = sorted(parts, key=lambda part: places[whole_name(_scope(part)[-1].name)])
         children = {whole_name(_scope(part)[-1].name) for part in parts}
@@ -288,11 +287,16 @@ class BayesianNetwork(FactorModel, PackedTables):
         scope = tuple(self._schema[parent] for parent in parents)
         return Member(self._schema[name], scope, group.ties[position], group.kind, values, False)
 
+    def _host_leaves(self) -> list[Any]:
+        """The flat arrays, on the host unless they are traced, where a slice is not a copy."""
+        leaves = self._table_array, self._parameters
+        return [leaf if (known := concrete(leaf)) is None else known for leaf in leaves]
+
     def _cpd(self, name: str, tables: Any, parameters: Any) -> CPD:
         part = self._held(name)
         if isinstance(part, Member):
             packed = isinstance(part.values, slice)
-            cpd = part.kind.unpacked(parameters[part.values]) if packed else part.values
+            cpd = part.kind.unpacked(parameters[..., part.values]) if packed else part.values
             return jax.tree.map(jnp.asarray, cpd)._renamed(part.child, part.parents, part.tie)
         scope, place, support, tie = part[:4]
         return built(

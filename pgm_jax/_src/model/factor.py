@@ -22,6 +22,7 @@ from pgm_jax._src.data.variables import (
 )
 from pgm_jax._src.numerics.arrays import as_float, concrete
 from pgm_jax._src.numerics.einsum import contract_labelled
+from pgm_jax._src.numerics.peaks import join_peaks, split_peaks
 from pgm_jax._src.numerics.semiring import log_normalize
 from pgm_jax._src.printing import Printable
 from pgm_jax._src.wording import listed
@@ -127,7 +128,14 @@ class Factor(Printable, eqx.Module):
         """Scale to sum to one over these variables, or over all. Slices of zeros stay zero."""
         others = self._without(names) if names else ()
         axes = [i - len(self.variables) for i, v in enumerate(self.variables) if v not in others]
-        return Factor(self.variables, log_normalize(self.log_values, tuple(axes)))
+        return Factor(self.variables, log_normalize(self._centred()[0], tuple(axes)))
+
+    def _centred(self) -> tuple[Array, np.ndarray | None]:
+        """`log_values` less the peak of each table that is far from zero, and those peaks."""
+        if not isinstance(self._log_values, np.ndarray):
+            return self.log_values, None
+        logs, peaks = split_peaks(self._log_values, len(self.variables))
+        return as_float(logs), peaks
 
     def _without(self, groups: Iterable[Names]) -> tuple[Discrete, ...]:
         schema = _one_repeat(self.variables)
@@ -160,13 +168,18 @@ def contract(factors: Iterable[Factor], keep: Names, *, reduce: str = "sum") -> 
             f"These factors repeat over different plates, {listed(map(dict, sorted(frames)))}, so "
             "do not pair up. Put them in a MarkovNetwork."
         )
-    operands, depth = [], 0
+    operands, depth, peaks = [], 0, []
     for factor in factors:
-        table = factor.log_values
+        table, own = factor._centred()
+        peaks += [] if own is None else [own]
         batch = table.ndim - len(factor.variables)
         operands.append(((*range(-batch, 0), *names_of(factor.variables)), table))
         depth = max(depth, batch)
-    return Factor(kept, contract_labelled(operands, (*range(-depth, 0), *names_of(kept)), reduce))
+    logs = contract_labelled(operands, (*range(-depth, 0), *names_of(kept)), reduce)
+    if peaks:
+        total = np.broadcast_to(sum(peaks), logs.shape[:depth])
+        logs = join_peaks(logs if (known := concrete(logs)) is None else known, total)
+    return Factor(kept, logs)
 
 
 def _one_repeat(variables: Iterable[Discrete]) -> Schema:

@@ -22,6 +22,7 @@ from pgm_jax._src.model.plates.sites import Link, Site, unused
 from pgm_jax._src.model.plates.unrolling import unrolled
 from pgm_jax._src.numerics.arrays import concrete
 from pgm_jax._src.numerics.leaves import LogLeaf
+from pgm_jax._src.numerics.peaks import join_peaks, split_peaks
 from pgm_jax._src.static import Static
 from pgm_jax._src.wording import listed
 
@@ -45,6 +46,16 @@ class MarkovStructure(Static):
         """The scope of each factor, and how it repeats."""
         return [(scope, frame_of(scope)) for scope in self.layout.scopes]
 
+    @functools.cached_property
+    def log_offset(self) -> float:
+        """The sum of the peaks that were taken out of the factors, over all their repeats."""
+        pairs = zip(self.layout.scopes, self.layout.peaks, strict=True)
+        return math.fsum(
+            np.broadcast_to(peaks, frame_of(scope).shape).sum()
+            for scope, peaks in pairs
+            if peaks is not None
+        )
+
     def find(self, key: int | Names) -> int:
         """The position of the factor with this position, name or set of variables."""
         if isinstance(key, int | np.integer):
@@ -63,7 +74,7 @@ class MarkovStructure(Static):
 
 
 @final
-class MarkovNetwork(FactorModel, PackedTables):
+class MarkovNetwork(PackedTables, FactorModel):
     """A distribution proportional to a product of factors.
 
     `model[key]` is the factor with that name, position or set of variables.
@@ -102,6 +113,10 @@ class MarkovNetwork(FactorModel, PackedTables):
         return False
 
     @property
+    def _log_offset(self) -> float:
+        return self._structure.log_offset
+
+    @property
     def num_parameters(self) -> int:
         """The entries of the tables, less one for the scale of each."""
         layout = self._structure.layout
@@ -121,6 +136,7 @@ class MarkovNetwork(FactorModel, PackedTables):
 
     def replace(self, *factors: Factor) -> "MarkovNetwork":
         """A network with these in place of the factors of the same name, or the same variables."""
+        self._check_single()
         structure = self._structure
         blocks = [structure.layout.block(number) for number in range(len(structure.names))]
         for factor in factors:
@@ -138,6 +154,7 @@ class MarkovNetwork(FactorModel, PackedTables):
         self, sites: Sequence[Site], links: Sequence[Link], variables: Sequence[Discrete]
     ) -> "MarkovNetwork":
         """A network of these factors."""
+        self._check_single()
         layout, names = self._structure.layout, self._structure.names
         olds, blocks = [layout.block(number) for number in range(len(names))], []
         ties = [
@@ -158,9 +175,14 @@ class MarkovNetwork(FactorModel, PackedTables):
     def _factor(self, number: int, logs: Array | np.ndarray) -> Factor:
         layout = self._structure.layout
         block = layout.block(number)
+        table = logs[..., layout.place(number)].reshape(logs.shape[:-1] + block.shape)
+        if block.peaks is not None:
+            peaks = np.broadcast_to(block.peaks, logs.shape[:-1] + block.copies)
+            known = concrete(table)
+            table = join_peaks(table if known is None else known, peaks)
         return Factor(
             block.scope,
-            logs[layout.place(number)].reshape(block.shape),
+            table,
             name=self._structure.names[number],
             tie=block.tie,
             structural_zeros=block.support is not None,
@@ -209,4 +231,6 @@ def _block(factor: Factor) -> Block:
     known = concrete(table)
     if known is None:
         return Block(scope, LogLeaf.of(jnp.asarray(table)), None, factor._tie, copies)
-    return Block(scope, *zeros.host_leaf(known, factor._structural_zeros), factor._tie, copies)
+    logs, peaks = split_peaks(known, len(scope))
+    leaf, support = zeros.host_leaf(logs, factor._structural_zeros)
+    return Block(scope, leaf, support, factor._tie, copies, peaks)

@@ -1,6 +1,6 @@
 """Causes that act independently, of which the strongest decides."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, final
 
 import equinox as eqx
@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from pgm_jax._src.data.variables import Discrete, discrete_scope, label_of, names_of, shape_of
 from pgm_jax._src.model.cpd import CPD, Piece, family_of
+from pgm_jax._src.model.levels import active_states, check_declared_order, lowest_state
 from pgm_jax._src.numerics.families.base import Values
 from pgm_jax._src.numerics.leaves import (
     LogLeaf,
@@ -22,14 +23,6 @@ from pgm_jax._src.numerics.leaves import (
 )
 from pgm_jax._src.numerics.semiring import log_normalize, logaddexp, logsumexp
 from pgm_jax._src.wording import listed
-
-_PRESENT = {
-    ("false", "true"): "true",
-    ("no", "yes"): "yes",
-    ("absent", "present"): "present",
-    ("off", "on"): "on",
-    ("0", "1"): "1",
-}
 
 
 class Noisy(CPD):
@@ -101,14 +94,16 @@ class Noisy(CPD):
 class NoisyOr(Noisy):
     """Each parent that is on turns the child on with its own probability, as does the leak.
 
-    Inference costs time linear in the parents, since the full table is never formed. "On" is the
-    state called true, yes, present, on or 1, and otherwise the second.
+    Inference costs time linear in the parents, since the full table is never formed.
 
     Args:
         child: With two states.
         parents: With two states each.
         probs: For each parent, the probability that it suffices. One number serves for all.
         leak: The probability that the child is on with no parent on. Zero stays zero in training.
+        on: The state that is on: one for the child and all the parents, or a mapping from names
+            to states. It can be left out where the labels say, as no and yes, false and true,
+            absent and present, off and on, negative and positive, or 0 and 1 do.
         tie: CPDs of a network with the same `tie` share their parameters.
 
     >>> cold, flu, fever = (pgm.Discrete(name, ["no", "yes"]) for name in ("cold", "flu", "fever"))
@@ -133,6 +128,7 @@ class NoisyOr(Noisy):
         probs: Values = 0.5,
         *,
         leak: Values = 0.0,
+        on: str | int | Mapping[Any, str | int] | None = None,
         tie: str | None = None,
     ) -> None:
         owner, self.child, self.parents = family_of("NoisyOr", child, parents)
@@ -147,8 +143,14 @@ class NoisyOr(Noisy):
                 f"their shapes are {self._leak.shape} and {logits.shape}."
             )
         self._logits, self._tie = logits.map(lambda x: jnp.broadcast_to(x, len(self.parents))), tie
-        self._active = tuple(map(_on, self.parents))
-        self._ranks = (0, 1) if _on(child) else (1, 0)
+        active = active_states(scope, on, owner)
+        self._active, self._ranks = active[:-1], (0, 1) if active[-1] else (1, 0)
+
+    @property
+    def on(self) -> dict[str, str]:
+        """The state that is on, for each parent and the child."""
+        pairs = zip((*self.parents, self.child), (*self._active, self._ranks[1]), strict=True)
+        return {variable.name: variable.states[state] for variable, state in pairs}
 
     @property
     def probs(self) -> Float[Array, " parents"]:
@@ -177,12 +179,6 @@ class NoisyOr(Noisy):
         return jnp.concatenate([leak[None], rows.reshape(-1, 2)])
 
 
-def _on(variable: Discrete) -> int:
-    labels = [label.casefold() for label in variable.states]
-    present = _PRESENT.get((min(labels), max(labels)))
-    return 1 if present is None else labels.index(present)
-
-
 @final
 class NoisyMax(Noisy):
     """Each parent's state proposes a level of the child, as does the leak. The highest is taken.
@@ -194,10 +190,11 @@ class NoisyMax(Noisy):
         child: With ordered states.
         parents: Discrete, with any numbers of states.
         probs: For each parent an array `(parent states, child states)`, whose rows are the
-            distributions of its proposal. By default a parent's first state has no effect, and
+            distributions of its proposal. By default a parent's lowest state has no effect, and
             the others propose uniformly.
         leak: The distribution of the leak's proposal. By default it has no effect.
-        order: The child's labels from lowest to highest, if that is not their declared order.
+        order: The child's labels from lowest to highest. It can be left out if that is their
+            declared order and the labels show it, as rising numbers or none, mild and high do.
             The axes of `probs` and `leak` follow the declared order either way.
         tie: CPDs of a network with the same `tie` share their parameters.
 
@@ -235,8 +232,10 @@ class NoisyMax(Noisy):
             )
         self._ranks, self._tie = tuple(np.argsort(states).tolist()), tie
         lowest = np.eye(size)[states[0]]
+        given = probs is not None
         if probs is None:
-            probs = [[lowest, *np.full((k - 1, size), 1 / size)] for k in shape_of(self.parents)]
+            probs = [_default_effects(parent, lowest, owner) for parent in self.parents]
+
         if len(probs) != len(self.parents):
             raise ValueError(
                 f"{owner} needs an array of probs for each of {listed(names_of(self.parents))}, "
@@ -247,6 +246,8 @@ class NoisyMax(Noisy):
             _table(table, f"{name} for {parent.name!r}", (parent.cardinality, size))
             for parent, table in zip(self.parents, probs, strict=True)
         ]
+        if order is None:
+            check_declared_order(child, tables if given else [], owner)
         xp = np if all(isinstance(table, np.ndarray) for table in tables) else jnp
         self._logits = simplex_leaf(xp.concatenate([np.zeros((0, size)), *tables]), name)
         name = f"The leak of {child.name!r}"
@@ -256,12 +257,12 @@ class NoisyMax(Noisy):
     def probs(self) -> tuple[Float[Array, "parent child"], ...]:
         """For each parent, the distribution of its proposal in each of its states."""
         ends = np.cumsum(shape_of(self.parents), dtype=int)
-        return tuple(jnp.split(jnp.exp(self._proposals()[1:]), ends)[:-1])
+        return tuple(jnp.split(jnp.exp(log_normalize(self._logits.logs)), ends, -2)[:-1])
 
     @property
     def leak(self) -> Float[Array, " child"]:
         """The distribution of the leak's proposal."""
-        return jnp.exp(self._proposals()[0])
+        return jnp.exp(log_normalize(self._leak.logs))
 
     @property
     def order(self) -> tuple[str, ...]:
@@ -279,6 +280,17 @@ class NoisyMax(Noisy):
 
     def _proposals(self) -> Array:
         return log_normalize(jnp.concatenate([self._leak.logs[None], self._logits.logs]))
+
+
+def _default_effects(parent: Discrete, no_effect: np.ndarray, owner: str) -> np.ndarray:
+    if (lowest := lowest_state(parent)) is None:
+        raise ValueError(
+            f"{owner} cannot tell which of the states {listed(parent.states)} of {parent.name!r} "
+            "has no effect. Give probs=, with a row that is sure of the child's lowest state."
+        )
+    effects = np.full((parent.cardinality, len(no_effect)), 1 / len(no_effect))
+    effects[lowest] = no_effect
+    return effects
 
 
 def _table(value: Any, owner: str, shape: tuple[int, ...]) -> Numbers:

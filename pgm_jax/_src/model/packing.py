@@ -25,6 +25,15 @@ class PackedTables(eqx.Module):
 
     _table_array: eqx.AbstractVar[Array]
 
+    def _check_single(self) -> None:
+        """Refuse a stack of models, such as `vmap` returns."""
+        if stack := self._table_array.shape[:-1]:
+            raise ValueError(
+                f"This is a stack of models, with the leading shape {stack}, but one is needed. "
+                "Map over them, as in jax.vmap(lambda model: pgm.log_prob(model, data))(models), "
+                "or pick one with jax.tree.map(lambda leaf: leaf[0], models)."
+            )
+
     @property
     def _table_leaf(self) -> LogLeaf:
         return LogLeaf.split(self._table_array)
@@ -40,7 +49,8 @@ class PackedTables(eqx.Module):
 class Block(NamedTuple):
     """One table on its way into a leaf. A slice stands for entries of an earlier leaf.
 
-    `copies` is the shape of the plates, if each repeat has a table of its own.
+    `copies` is the shape of the plates, if each repeat has a table of its own. `peaks` has that
+    shape, and is what was taken out of logarithms that were far from zero.
     """
 
     scope: tuple[Discrete, ...]
@@ -48,6 +58,7 @@ class Block(NamedTuple):
     support: np.ndarray | None
     tie: str | None
     copies: tuple[int, ...] = ()
+    peaks: np.ndarray | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -60,9 +71,9 @@ class Block(NamedTuple):
         size, place = math.prod(shape_of(self.scope)), np.unravel_index(number, self.copies)
         start = self.values.start + number * size
         support = None if self.support is None else self.support[place]
-        return Block(
-            self.scope, slice(start, start + size), support, self.tie and f"{tie}[{number}]"
-        )
+        peak = None if self.peaks is None else np.asarray(self.peaks[place])
+        own_tie = self.tie and f"{tie}[{number}]"
+        return Block(self.scope, slice(start, start + size), support, own_tie, (), peak)
 
 
 class Layout(Static):
@@ -76,6 +87,7 @@ class Layout(Static):
     def __init__(self, schema: Schema, blocks: Sequence[Block]) -> None:
         self.scopes = tuple(block.scope for block in blocks)
         self.ties = tuple(block.tie for block in blocks)
+        self.peaks = [block.peaks for block in blocks]
         self.schema, self.shapes = schema, [block.shape for block in blocks]
         wholes = [[v._whole for v in s] for s in self.scopes] if schema.plated else self.scopes
         self.columns = tuple(tuple(schema.columns[v.name] for v in scope) for scope in wholes)
@@ -103,7 +115,8 @@ class Layout(Static):
             if (support := blocks[number].support) is not None:
                 self.support[self.place(number)] = support.ravel()
         slices = [list(map(names_of, self.scopes)), self.shapes] if schema.plated else []
-        super().__init__(schema, self.columns, self.ties, self.support, *slices)
+        peaks = [part for pair in enumerate(self.peaks) if pair[1] is not None for part in pair]
+        super().__init__(schema, self.columns, self.ties, self.support, *slices, *peaks)
 
     def place(self, number: int) -> slice:
         """The entries of a table."""
@@ -115,7 +128,8 @@ class Layout(Static):
         scope, place = self.scopes[number], self.place(number)
         support = self.support[place].reshape(self.shapes[number])
         copies = support.shape[: support.ndim - len(scope)]
-        return Block(scope, place, None if support.all() else support, self.ties[number], copies)
+        support = None if support.all() else support
+        return Block(scope, place, support, self.ties[number], copies, self.peaks[number])
 
     def groups(self) -> list[lowered.FactorGroup]:
         """The tables as factors, one for each repeat."""
@@ -169,9 +183,9 @@ def pack(
 
 
 def table_at(packed: Array | np.ndarray, place: slice, shape: tuple[int, ...]) -> LogLeaf:
-    """One table of a packed leaf."""
+    """One table of a packed leaf, after the leading axes of a stack of models."""
     marks = _shifted(place, packed.shape[-1] // 2)
-    return LogLeaf(packed[place].reshape(shape), packed[marks].reshape(shape))
+    return LogLeaf(*(packed[..., own].reshape(packed.shape[:-1] + shape) for own in (place, marks)))
 
 
 def on_host(leaf: LogLeaf) -> LogLeaf:
@@ -224,5 +238,6 @@ def _check_tie(first: Block, other: Block) -> None:
     known = [np.asarray(table) for table in tables if isinstance(table.values, np.ndarray)]
     if len(known) == 2:
         same_zeros = np.array_equal(np.asarray(first.support), np.asarray(other.support))
-        if not (same_zeros and np.allclose(known[0], known[1])):
+        same_peaks = np.array_equal(np.asarray(first.peaks), np.asarray(other.peaks))
+        if not (same_zeros and same_peaks and np.allclose(known[0], known[1])):
             raise ValueError(f"The tables over {both} are tied as {first.tie!r} but differ.")

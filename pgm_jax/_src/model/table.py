@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, final
 
 import equinox as eqx
@@ -15,12 +15,13 @@ from pgm_jax._src.data.variables import Discrete, discrete_scope, names_of, shap
 from pgm_jax._src.errors import caller
 from pgm_jax._src.model import zeros
 from pgm_jax._src.model.cpd import CPD
-from pgm_jax._src.numerics.arrays import as_float, concrete
+from pgm_jax._src.numerics.arrays import aligned, as_float, concrete
 from pgm_jax._src.numerics.leaves import LogLeaf
 from pgm_jax._src.static import Mask
 
 _QUIET_TOLERANCE = 1e-3
 _TOLERANCE = 0.02
+_BLOCK = 2**18
 
 
 @final
@@ -66,8 +67,11 @@ class Table(CPD):
             raise ValueError(f"{owner} takes probs or logits, not both.")
         given = logits if probs is None else probs
         try:
-            known = np.zeros(shape_of(scope)) if given is None else concrete(given)
-            table = as_float(given) if known is None else known.astype(float)
+            known = np.broadcast_to(0.0, shape_of(scope)) if given is None else concrete(given)
+            if known is None:
+                table = as_float(given)
+            else:
+                table = known if known.dtype in (np.float32, float) else known.astype(float)
         except ValueError as error:
             raise ValueError(f"{owner} is not an array of numbers: {error}") from None
         if table.shape != shape_of(scope):
@@ -90,13 +94,12 @@ class Table(CPD):
     @property
     def log_probs(self) -> Float[Array, "*parents child"]:
         """The logarithm of `probs`, with -inf for zero."""
-        support = None if self._support is None else self._support.values
-        return zeros.normalized_rows(self._leaf.map(as_float), support)
+        return _log_probs(self._leaf, None if self._support is None else self._support.values)
 
     @property
     def probs(self) -> Float[Array, "*parents child"]:
         """The probabilities, with an axis for each parent and then the child."""
-        return jnp.exp(self.log_probs) + zeros.leaf_slack(self._leaf.map(as_float))
+        return _probs(self._leaf, None if self._support is None else self._support.values)
 
     @property
     def num_parameters(self) -> int:
@@ -115,19 +118,41 @@ class Table(CPD):
         return {"probs": self._leaf, "logits": self._leaf}
 
 
+_log_probs = jax.jit(zeros.normalized_rows)
+
+
+@jax.jit
+def _probs(leaf: LogLeaf, support: Array | None) -> Array:
+    return jnp.exp(zeros.normalized_rows(leaf, support)) + zeros.leaf_slack(leaf)
+
+
+def _by_rows(
+    function: Callable[[np.ndarray, np.ndarray], np.ndarray], table: np.ndarray, scales: np.ndarray
+) -> np.ndarray:
+    """`function(rows, their scales)` in float64. A large table is rounded a block at a time."""
+    with np.errstate(divide="ignore", over="ignore"):
+        if table.size <= _BLOCK:
+            return function(table.astype(float), scales[..., None])
+        rows, scales = table.reshape(-1, table.shape[-1]), scales.reshape(-1, 1)
+        result, step = aligned(rows.shape, jnp.result_type(float)), -(-_BLOCK // rows.shape[1])
+        for start in range(0, len(rows), step):
+            block = slice(start, start + step)
+            result[block] = function(rows[block].astype(float), scales[block])
+        return result.reshape(table.shape)
+
+
 def _checked_logs(probs: np.ndarray, scope: tuple[Discrete, ...]) -> np.ndarray:
     if not probs.min() >= 0:
         row = _row(~(probs >= 0).all(-1), scope)
         raise ValueError(f"{row} has an entry that is negative or NaN.")
-    totals = probs.sum(-1)
+    totals = probs.sum(-1, dtype=float)
     error = abs(totals - 1)
     if (worst := error.max()) > _QUIET_TOLERANCE + 1e-9:
         message = f"{_row(error == worst, scope)} sums to {totals.flat[error.argmax()]:.6g}, not 1"
         if worst > _TOLERANCE + 1e-9:
             raise ValueError(f"{message}. The last axis is the child's.")
         warnings.warn(f"{message}. It was renormalised.", stacklevel=caller())
-    with np.errstate(divide="ignore"):
-        return np.log(probs / totals[..., None])
+    return _by_rows(lambda rows, total: np.log(rows / total), probs, totals)
 
 
 def _checked_logits(logits: np.ndarray, scope: tuple[Discrete, ...]) -> np.ndarray:
@@ -135,7 +160,7 @@ def _checked_logits(logits: np.ndarray, scope: tuple[Discrete, ...]) -> np.ndarr
     if not np.isfinite(peak).all():
         row = _row(~np.isfinite(peak), scope)
         raise ValueError(f"{row} has logits that are NaN, +inf or all -inf.")
-    return logits - peak[..., None]
+    return _by_rows(np.subtract, logits, peak)
 
 
 def _row(bad: np.ndarray | np.bool_, scope: tuple[Discrete, ...]) -> str:

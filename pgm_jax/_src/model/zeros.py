@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from pgm_jax._src.numerics.leaves import MARK, STAND_IN, LogLeaf
+from pgm_jax._src.numerics.leaves import MARK, STAND_IN, LogLeaf, Numbers
 
 OPEN_ZERO = -(2.0**51)
 """What the exact engine passes for an open zero. It is never in a leaf."""
@@ -18,10 +18,8 @@ OPEN_ZERO = -(2.0**51)
 
 def host_leaf(log_values: np.ndarray, structural: bool) -> tuple[LogLeaf, np.ndarray | None]:
     """The leaf for concrete `log_values`, and their support if it is structure."""
-    if log_values.min(initial=0) > -jnp.finfo(jnp.result_type(float)).max:
-        return LogLeaf.finite(log_values), None
-    support = log_values > -np.inf
-    if structural and not support.all():
+    if structural and log_values.min(initial=0) == -np.inf:
+        support = log_values > -np.inf
         return LogLeaf.of(np.where(support, log_values, 0.0)), support
     return LogLeaf.of(log_values), None
 
@@ -34,9 +32,9 @@ def leaf_from_probs(probs: Array) -> LogLeaf:
     return LogLeaf(values, zero.astype(values.dtype) * MARK)
 
 
-def leaf_logs(leaf: LogLeaf, support: np.ndarray | None) -> Array:
+def leaf_logs(leaf: LogLeaf, support: Numbers | None) -> Array:
     """The logarithms that a leaf stands for, with real -inf."""
-    if support is None or support.all():
+    if support is None or (isinstance(support, np.ndarray) and support.all()):
         return leaf.logs
     return jnp.where(support, leaf.logs, -jnp.inf)
 
@@ -51,7 +49,7 @@ def leaf_slack(leaf: LogLeaf) -> Array:
     return jnp.where(open_zeros(leaf), leaf.values - lax.stop_gradient(leaf.values), 0)
 
 
-def normalized_rows(leaf: LogLeaf, support: np.ndarray | None) -> Array:
+def normalized_rows(leaf: LogLeaf, support: Numbers | None) -> Array:
     """The log-probabilities of a leaf whose last axis is the child."""
     logs = leaf_logs(leaf, support)
     peak = lax.stop_gradient(logs.max(-1, keepdims=True))

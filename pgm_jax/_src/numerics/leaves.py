@@ -48,10 +48,10 @@ class LogLeaf(eqx.Module):
     @classmethod
     def of(cls, logs: Numbers) -> "LogLeaf":
         """From logarithms with real infinities. NumPy arrays stay on the host."""
-        xp = _library(logs)
-        infinite = abs(logs) > jnp.finfo(jnp.result_type(float)).max
-        if xp is np and not infinite.any():
+        xp, largest = _library(logs), jnp.finfo(jnp.result_type(float)).max
+        if xp is np and -largest <= logs.min(initial=0) and logs.max(initial=0) <= largest:
             return cls.finite(np.asarray(logs))
+        infinite = abs(logs) > largest
         signs = xp.where(infinite, xp.sign(logs), 0)
         return cls(xp.where(infinite, signs * STAND_IN, logs), xp.asarray(signs * MARK))
 

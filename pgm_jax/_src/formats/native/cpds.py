@@ -76,11 +76,14 @@ def restored(
             *active, on = (range(2).index(state) for state in entry["on"])
             if len(active) != len(parents):
                 raise ValueError(f"{name!r} needs an 'on' state for each of its variables.")
-            outline = NoisyOr(child, parents)._with(_active=tuple(active), _ranks=(1 - on, on))
+            states = zip((*parents, child), (*active, on), strict=True)
+            outline = NoisyOr(child, parents, on={v.name: v.states[s] for v, s in states})
             return families.restored_parts(outline, _NOISY, entry["parameters"], arrays, name)
         case "NoisyMax":
             arrays.expect((sum(_states(parents)) + 1) * child.cardinality, name)
-            outline = NoisyMax(child, parents, order=[child.states[s] for s in entry["order"]])
+            size, order = child.cardinality, [child.states[state] for state in entry["order"]]
+            uniform = [np.full((states, size), 1 / size) for states in _states(parents)]
+            outline = NoisyMax(child, parents, uniform, order=order)
             return families.restored_parts(outline, _NOISY, entry["parameters"], arrays, name)
         case "Parametric" if entry["family"] == families.CUSTOM:
             member = modules.filled(like(Parametric).distribution, entry["arrays"], arrays, name)

@@ -17,6 +17,8 @@ from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.markov_network import MarkovNetwork, MarkovStructure, assembled
 from pgm_jax._src.model.packing import Block, pack, table_at
+from pgm_jax._src.numerics.leaves import LogLeaf
+from pgm_jax._src.numerics.peaks import join_peaks, split_peaks
 
 _DIRECTED: dict[str, tuple[type, tuple[str, ...]]] = {
     "BayesianNetwork": (BayesianNetwork, ("cpds",)),
@@ -101,14 +103,47 @@ def _like(others: Mapping[str, CPD], name: str, kind: type) -> Any:
 def _described_factors(model: MarkovNetwork, arrays: ArrayWriter) -> list[Entry]:
     structure, leaf, ties, entries = model._structure, np.asarray(model._table_array), set(), []
     for number, name in enumerate(structure.names):
-        scope, place, support, tie, copies = structure.layout.block(number)
+        scope, place, support, tie, copies, peaks = structure.layout.block(number)
         mentions = [variables.mention(variable, arrays) for variable in scope]
         entries.append({"variables": mentions, "name": name, "tie": tie})
         entries[-1] |= {"shared": False} if copies else {}
         if _is_first(tie, ties):
             table = table_at(leaf, place, copies + shape_of(scope))
-            entries[-1]["parameters"] = cpds.described_table(table, support, arrays)
+            entries[-1]["parameters"] = _described_factor(table, support, peaks, len(scope), arrays)
     return entries
+
+
+def _described_factor(
+    leaf: LogLeaf,
+    support: np.ndarray | None,
+    peaks: np.ndarray | None,
+    rank: int,
+    arrays: ArrayWriter,
+) -> Entry:
+    """`logits` has the whole logarithms. If they are far from zero, `centred` has the leaf."""
+    whole = LogLeaf(np.asarray(join_peaks(leaf.values, peaks)), leaf.marks)
+    entry = cpds.described_table(whole, support, arrays)
+    if peaks is not None or _far_peaks(whole, support, rank) is not None:
+        entry["centred"] = arrays.add_logs(leaf, table=True)
+    return entry | ({} if peaks is None else {"peaks": arrays.add(peaks)})
+
+
+def _restored_factor(
+    entry: Entry, scope: tuple[Discrete, ...], copies: tuple[int, ...], arrays: ArrayReader
+) -> Block:
+    leaf, support = cpds.restored_table(entry, scope, arrays, copies)
+    if "centred" in entry:
+        leaf = arrays.take_logs(entry["centred"], "A factor", leaf.shape, table=True)
+        peaks = arrays.take(entry["peaks"], "A peak", copies) if "peaks" in entry else None
+    elif (peaks := _far_peaks(leaf, support, len(scope))) is not None:
+        in_use = ~leaf.is_infinite & (True if support is None else support)
+        leaf = LogLeaf(np.where(in_use, join_peaks(leaf.values, -peaks), leaf.values), leaf.marks)
+    return Block(scope, leaf, support, None, copies, peaks)
+
+
+def _far_peaks(leaf: LogLeaf, support: np.ndarray | None, rank: int) -> np.ndarray | None:
+    logs = np.asarray(leaf)
+    return split_peaks(logs if support is None else np.where(support, logs, -np.inf), rank)[1]
 
 
 def _restored_markov(
@@ -119,9 +154,9 @@ def _restored_markov(
         mentions = [variables.mentioned(each, schema, arrays) for each in entry["variables"]]
         scope, tie = discrete_scope(mentions, "A factor"), entry["tie"]
         copies = () if entry.get("shared", True) else frame_of(scope).shape
-        table = ties.get(tie) or cpds.restored_table(entry["parameters"], scope, arrays, copies)
+        table = ties.get(tie) or _restored_factor(entry["parameters"], scope, copies, arrays)
         if tie is not None:
             ties[tie] = table
-        blocks.append(Block(scope, table[0], table[1], tie, copies))
+        blocks.append(table._replace(scope=scope, tie=tie, copies=copies))
     layout, leaf = pack(schema, blocks)
     return assembled(MarkovStructure(schema, layout, [entry["name"] for entry in entries]), leaf)

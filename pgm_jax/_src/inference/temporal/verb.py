@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pgm_jax._src.inference.asking import ask
+from pgm_jax._src.inference.offsets import ask_with_peaks
 from pgm_jax._src.inference.results import Posterior
 from pgm_jax._src.inference.solver import Key, Solver
 from pgm_jax._src.inference.temporal.discrete.solver import ForwardBackward
@@ -42,7 +42,7 @@ def filter(
     encoded = model.encode(evidence)
     if state is not None:
         state = state_for(state, model._template, encoded.batch_shape)
-    return ask("_filter", solver, model, encoded, key, {"state": state})
+    return ask_with_peaks("_filter", solver, model, encoded, key, {"state": state})
 
 
 @default_solver.register

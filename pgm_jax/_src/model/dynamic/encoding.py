@@ -229,11 +229,13 @@ def _stacked(schema: Schema, parts: Sequence[Evidence]) -> Evidence:
         return {name: stack([mapping.get(name) for mapping in mappings], blank) for name in names}
 
     given = np.any([part._keys.given for part in parts], 0)
+    peaks = [part._soft_peaks for part in parts]
     steps = Evidence(
         Keys(schema, given, np.all([part._keys.observed for part in parts], 0)),
         stack([part._indices for part in parts], MISSING),
         stack_named([part._reals for part in parts], np.nan),
         stack_named([part._log_likelihood for part in parts], 0.0),
+        _soft_peaks=None if all(own is None for own in peaks) else stack(peaks, 0.0),
     )
     indexes = [part._labels.rows for part in parts]
     if all(index is not None for index in indexes):

@@ -61,6 +61,9 @@ class DynamicNetwork(Model):
     def _schema(self) -> Schema:
         return self._template.schema
 
+    def _check_single(self) -> None:
+        self._network._check_single()
+
     @property
     def _normalized(self) -> bool:
         return True
