@@ -17,10 +17,11 @@ from pgm_jax._src.numerics.arrays import as_float
 from pgm_jax._src.numerics.families.base import Family, Values, rebatched
 from pgm_jax._src.numerics.families.normal import MultivariateNormal, Normal
 from pgm_jax._src.numerics.gaussian import conditioning, priors
-from pgm_jax._src.numerics.gaussian.factors import Covariance, einsum, outer
+from pgm_jax._src.numerics.gaussian.factors import Covariance, deviations, einsum, outer
 from pgm_jax._src.numerics.gaussian.moments import Moments, moments_with_gaps, whole_moments
 from pgm_jax._src.numerics.gaussian.priors import Linear
 from pgm_jax._src.numerics.leaves import Numbers, built, count_entries, numbers
+from pgm_jax._src.numerics.resolution import check_gaussian
 
 
 @final
@@ -82,7 +83,8 @@ class LinearGaussian(FamilyCPD):
         self._weights = as_float(shaped(weights, "weights", (size, self._inputs)))
         centre = numbers(0.0 if bias is None else bias, f"The bias of {child.name!r}")
         centre = centre if centre.ndim else centre + np.zeros(size)
-        self._bias = as_float(shaped(centre, "bias", (size,), child.shape))
+        centre = shaped(centre, "bias", (size,), child.shape)
+        self._bias = as_float(centre)
         part, given = ("cov", cov) if scale_tril is None else ("scale_tril", scale_tril)
         matrix = numbers(1.0 if given is None else given, f"The {part} of {child.name!r}")
         matrix = shaped(matrix if matrix.ndim else matrix * np.eye(size), part, (size, size))
@@ -90,6 +92,9 @@ class LinearGaussian(FamilyCPD):
             self._covariance = Covariance.from_matrix(matrix, f"The cov of {child.name!r}")
         else:
             self._covariance = Covariance.from_root(matrix)
+        if given is not None:
+            deviation = deviations(matrix, root=scale_tril is not None)
+            check_gaussian(centre, deviation, f"the distribution of {child.name!r}")
         self._point = not self.parents and isinstance(matrix, np.ndarray) and not matrix.any()
 
     @property
@@ -136,6 +141,10 @@ class LinearGaussian(FamilyCPD):
     @property
     def _is_constant(self) -> bool:
         return self._point
+
+    @property
+    def _atom_marks(self) -> Array:
+        return self._covariance.log_scales.is_infinite
 
     def _linear(self) -> Linear:
         return Linear(self._weights, self._bias, self.scale_tril)

@@ -11,11 +11,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from pgm_jax._src.data.evidence import Evidence
-from pgm_jax._src.model import lowered, zeros
+from pgm_jax._src.model import atoms, lowered, zeros
 from pgm_jax._src.model.arrangement import DEFAULT_BUDGET, Arrangement, arranged
 from pgm_jax._src.model.cpd import Parents, enumerated
 from pgm_jax._src.model.gaussian_blocks import System, batched_blocks
 from pgm_jax._src.model.rows import Rows, batched, completed_keys
+from pgm_jax._src.numerics.gaussian.conditioning import count_atoms
+from pgm_jax._src.numerics.gaussian.factors import diagonal
 from pgm_jax._src.static import Static
 
 
@@ -62,6 +64,12 @@ class Lowering(Static):
         self.factors += [(b.scope, False) for blocks in self.blocks for b in blocks.blocks]
         self.factors.append(((), False))
         self.graph = self._graph()
+        self.compared = {
+            name
+            for name in (*scored, *arrangement.block_of)
+            if name in arrangement.reals and arrangement.scope(name)
+        }
+        """The Real variables whose densities choose among Discrete states."""
         certain = arrangement.promised | {variable.name for variable in structure.inputs}
         self.may_lack = any(parent not in certain for parent, _ in arrangement.needs)
         """Whether some row could lack a Real parent that is needed."""
@@ -114,7 +122,28 @@ class Lowering(Static):
         parts += [density.mT for density in densities]
         parts.append(jnp.where(self.invalid(rows) | self.gaps(rows).any(-1), -jnp.inf, 0))
         flat = [part.reshape(rows.count, math.prod(part.shape[1:])) for part in parts]
-        return lowered_with(network, self.graph, rows.unflattened(jnp.concatenate(flat, -1)))
+        found = lowered_with(network, self.graph, rows.unflattened(jnp.concatenate(flat, -1)))
+        stacks = atoms.stacks_holding(network, self.compared)
+        return atoms.ranked_rows(found, stacks, lambda: self._count_atoms(rows), evidence)
+
+    def _count_atoms(self, rows: Rows) -> Float[Array, "*batch row_entries"]:
+        """At each entry, how many coordinates are scored by an atom instead of a density."""
+        nothing = jnp.zeros((rows.count, self.graph.row_size))
+        singles, joint = self.split(nothing)
+        parts = []
+        for batch, counts in zip(self.batches, singles, strict=True):
+            if batch.names[0] in self.compared:
+                count = _peak_atoms if self._peaks(batch.names[0]) else atoms.count_in_factor
+                counts = rows.each(count, batch)
+            parts.append(jnp.moveaxis(counts, 0, 1))
+        for blocks, counts in zip(self.blocks, joint, strict=True):
+            if blocks.shape:
+                maximized = blocks.mask(list(self.maximized))
+                counts = blocks.each(functools.partial(_block_atoms, maximized), rows)
+            parts.append(counts.mT)
+        flat = jnp.concatenate([x.reshape(rows.count, math.prod(x.shape[1:])) for x in parts], -1)
+        start = sum(rows.schema.of_states(name).cardinality for name in self.arrangement.soft)
+        return rows.unflattened(nothing.at[:, start : start + flat.shape[1]].set(flat))
 
     def split(self, row_values: Float[Array, "rows entries"]) -> tuple[list[Array], list[Array]]:
         """Entries by batch, as (members, rows, *scope), and by blocks, as (rows, scope, blocks)."""
@@ -211,6 +240,16 @@ def _peak_factor(cpd: Any, value: Array, parents: Parents) -> Array:
     given, shape = enumerated(cpd.parents, parents)
     table = cpd._log_marginal(jax.lax.stop_gradient(cpd._peak(value[:, None], given)), given)
     return jnp.broadcast_to(table, (len(value), math.prod(shape)))
+
+
+def _peak_atoms(cpd: Any, value: Array, parents: Parents) -> Array:
+    """A gap that is set to its most probable value is scored as a known one is."""
+    return atoms.count_in_factor(cpd, jnp.zeros_like(value), parents)
+
+
+def _block_atoms(maximized: np.ndarray, system: System) -> Array:
+    depends = (system.weights != 0) | (system.factor != 0)
+    return count_atoms(diagonal(system.factor) == 0, depends, system.known | maximized)
 
 
 def _density(maximized: np.ndarray, system: System) -> Array:

@@ -11,12 +11,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from pgm_jax._src.numerics.arrays import as_float
+from pgm_jax._src.numerics.arrays import as_float, concrete
 from pgm_jax._src.numerics.families.base import Family, Shape, Values
 from pgm_jax._src.numerics.gaussian import conditioning, priors
 from pgm_jax._src.numerics.gaussian.factors import (
     LOG_2PI,
     Covariance,
+    deviations,
     einsum,
     inverse,
     log_determinant,
@@ -27,6 +28,7 @@ from pgm_jax._src.numerics.gaussian.factors import (
 from pgm_jax._src.numerics.gaussian.moments import Moments, moments_with_gaps, ratio
 from pgm_jax._src.numerics.gaussian.priors import Linear
 from pgm_jax._src.numerics.leaves import LogLeaf, built, log_leaf, log_of, nonnegative_logs, numbers
+from pgm_jax._src.numerics.resolution import check_gaussian
 from pgm_jax._src.numerics.tally import Tally, weighted_sums
 
 
@@ -103,6 +105,8 @@ class Normal(Gaussian):
         else:
             raise ValueError("Normal takes scale or variance, not both.")
         centre = as_float(numbers(mean, "Normal's mean"))
+        if (scale is not None or variance is not None) and (known := concrete(logs)) is not None:
+            check_gaussian(concrete(mean), np.exp(known), "this Normal")
         shape = np.broadcast_shapes(centre.shape, logs.shape)
         self._mean = jnp.broadcast_to(centre, shape)
         self._log_scale = log_leaf(logs).map(lambda x: jnp.broadcast_to(x, shape))
@@ -165,6 +169,10 @@ class Normal(Gaussian):
 
     def _density(self, x: Array) -> Array:
         return conditioning.scalar_log_density(x, self._mean, self.scale)
+
+    @property
+    def _atom_marks(self) -> Array:
+        return self._log_scale.is_infinite
 
     def _draw(self, key: PRNGKeyArray, shape: Shape) -> Array:
         return self._mean + self.scale * jax.random.normal(key, shape)
@@ -238,6 +246,9 @@ class MultivariateNormal(Gaussian):
         else:
             covariance = Covariance.from_root(matrix)
         batch = np.broadcast_shapes(centre.shape[:-1], matrix.shape[:-2])
+        if given is not None:
+            deviation = deviations(matrix, root=scale_tril is not None)
+            check_gaussian(concrete(mean), deviation, f"this {name}")
         self._mean, self._covariance = jax.tree.map(
             lambda leaf: jnp.broadcast_to(leaf, batch + leaf.shape[-1:]), (centre, covariance)
         )
@@ -340,6 +351,13 @@ class MultivariateNormal(Gaussian):
         if x.ndim > 2:
             return jax.vmap(type(self)._log_prob_table, 1)(self, x).sum(0)
         return conditioning.log_density_table(x, self._mean[:, None], self.scale_tril)
+
+    @property
+    def _atom_marks(self) -> Array:
+        return self._covariance.log_scales.is_infinite
+
+    def _count_atoms(self, x: Array) -> Array:
+        return conditioning.count_atoms(self._atom_marks, self.scale_tril != 0, ~jnp.isnan(x))
 
     def _given(self, x: Array) -> conditioning.Conditioned:
         return conditioning.condition_each(x, self._mean, self.scale_tril)

@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from pgm_jax._src.numerics.arrays import as_float, concrete
+from pgm_jax._src.numerics.branching import sum_unless_cancelled
 from pgm_jax._src.numerics.families.base import Family, Shape, Sums, Values
 from pgm_jax._src.numerics.families.proportions import Beta, Dirichlet, Proportions, indicator_cov
 from pgm_jax._src.numerics.families.special import (
@@ -76,8 +77,13 @@ class Outcomes(Family):
         return -weighted_logs(jnp.exp(self._logs), self._logs).sum(-1)
 
     def _kl(self, other: Any) -> Array:
-        mine = jnp.where(self._logs == -jnp.inf, 0, self._logs)
-        return -weighted_logs(jnp.exp(self._logs), other._logs - mine).sum(-1)
+        """The sum of `q - p - p log(q / p)`, whose terms are never negative, so do not cancel."""
+        p, q = jnp.exp(self._logs), jnp.exp(other._logs)
+        gap = other._logs - jnp.where(self._logs == -jnp.inf, 0, self._logs)
+        close = (abs(gap) < 1) & (p > 0)
+        small = jnp.where(close, gap, 0)
+        far = q - p - weighted_logs(p, gap)
+        return jnp.where(close, p * (jnp.expm1(small) - small), far).sum(-1)
 
     def _inside(self, x: Array) -> Array:
         return jnp.zeros(())
@@ -381,12 +387,12 @@ class Multinomial(Outcomes):
         return self.total * logsumexp(as_float(natural), -1)
 
     def _entropy(self) -> Array:
-        # E[log x!] for each category, whose count is binomial.
+        """The mean of `-_density`, in which the count of each category is binomial."""
         n, k = as_float(self.total), jnp.arange(self.total + 1.0)
         logs, rest = self._logs[..., None], safe_log((1 - self.probs).clip(0))[..., None]
-        ways = log_factorial(n) - log_factorial(k) - log_factorial(n - k)
-        masses = jax.nn.softmax(ways + weighted_logs(k, logs) + weighted_logs(n - k, rest))
-        return n * super()._entropy() - log_factorial(n) + (masses * log_factorial(k)).sum((-2, -1))
+        each = log_poisson_mass(k, jnp.log(n) + logs)
+        masses = jax.nn.softmax(each + log_poisson_mass(n - k, jnp.log(n) + rest))
+        return log_poisson_mass(n, jnp.log(n)) - weighted_logs(masses, each).sum((-2, -1))
 
     def _kl(self, other: Self) -> Array:
         if other.total != self.total:
@@ -436,4 +442,7 @@ class Multinomial(Outcomes):
         safe, _, log_base = self._checked(x)
         logs = self._logs.reshape(self.batch_shape[0], -1)
         constant = log_base.sum(tuple(range(1, log_base.ndim)))
-        return counts_times_logs(safe.reshape(len(x), logs.shape[1]), logs) + constant[:, None]
+        scores = counts_times_logs(safe.reshape(len(x), logs.shape[1]), logs)
+        return sum_unless_cancelled(
+            scores, constant[:, None], lambda: Family._log_prob_table(self, x)
+        )

@@ -10,12 +10,15 @@ from jax import lax
 from jax.scipy.special import digamma, gammaln
 from jaxtyping import Array, PRNGKeyArray
 
-from pgm_jax._src.numerics.arrays import as_float
+from pgm_jax._src.numerics.arrays import as_float, concrete
+from pgm_jax._src.numerics.branching import sum_unless_cancelled
 from pgm_jax._src.numerics.families.base import Family, Shape, Sums, Values
+from pgm_jax._src.numerics.families.log_moments import LogMoments
 from pgm_jax._src.numerics.families.newton import match_mean
 from pgm_jax._src.numerics.families.outcomes import counts_times_logs
 from pgm_jax._src.numerics.families.special import (
     deviance,
+    gamma_divergence,
     gamma_entropy,
     is_count,
     log_factorial,
@@ -33,9 +36,11 @@ from pgm_jax._src.numerics.leaves import (
     nonnegative_logs,
     positive_leaf,
 )
+from pgm_jax._src.numerics.resolution import check_poisson
 from pgm_jax._src.numerics.semiring import safe_log
 
 _FEW_COORDINATES = 16
+_LARGE_RATE = 1e5
 
 
 @final
@@ -93,7 +98,13 @@ class Gamma(Family):
     @classmethod
     def from_mean(cls, mean: Values) -> Self:
         mean_log, log_mean = as_float(mean)[..., 0], jnp.log(as_float(mean)[..., 1])
-        logs = _log_concentration(log_mean - mean_log)
+        # Identical values have no finite estimate. They get the largest that rounding can tell.
+        return cls._from_gap(log_mean, jnp.maximum(log_mean - mean_log, epsilon(log_mean)))
+
+    @classmethod
+    def _from_gap(cls, log_mean: Array, gap: Array) -> Self:
+        """The member whose mean logarithm lies `gap` below the logarithm of its mean."""
+        logs = _log_concentration(gap)
         return built(cls, _log_concentration=logs, _log_rate=logs - log_mean)
 
     def sufficient_statistic(self, x: Values) -> Array:
@@ -106,6 +117,9 @@ class Gamma(Family):
 
     def _entropy(self) -> Array:
         return gamma_entropy(self.concentration) - self._log_rate
+
+    def _kl(self, other: Self) -> Array:
+        return gamma_divergence(self.concentration, other.concentration, self.mean * other.rate)
 
     @classmethod
     def _default(cls, batch_shape: Shape, event_size: int = 1) -> Self:
@@ -127,10 +141,17 @@ class Gamma(Family):
     def _mode(self) -> Array:
         return jnp.where(self.concentration > 1, (self.concentration - 1) / self.rate, jnp.nan)
 
-    def _maximize(self, summary: Sums, prior: None, frozen: Collection[str]) -> tuple[Self, Array]:
-        mean = self._mean_statistic(summary)
+    def _summarize(self, x: Array, weights: Array) -> LogMoments:
+        safe, valid, missing = self._screened(x)
+        return LogMoments.of(safe[..., None], weights, valid, missing)
+
+    def _maximize(
+        self, summary: LogMoments, prior: None, frozen: Collection[str]
+    ) -> tuple[Self, Array]:
+        average, gap = (part[..., 0] for part in summary.averages())
         if not frozen:
-            return self.from_mean(mean), summary.count > 0
+            return self._from_gap(jnp.log(average), gap), summary.count > 0
+        mean = jnp.stack([jnp.log(average) - gap, average], -1)
         free = jnp.array([part not in frozen for part in self._parts])
         natural, _ = match_mean(self.log_normalizer, mean, self.natural_parameters, free)
         return self.from_natural(natural), summary.count > 0
@@ -139,8 +160,7 @@ class Gamma(Family):
 @jax.jit
 def _log_concentration(gap: Array) -> Array:
     """Solve `log(a) - digamma(a) = gap`, by Newton's method on the logs of both sides."""
-    # Identical values have no finite estimate. They get the largest that rounding can tell.
-    target = jnp.log(jnp.maximum(gap, epsilon(gap)))
+    target = jnp.log(gap)
 
     def improve(logs: Array, _: None) -> tuple[Array, None]:
         value, slope = jax.jvp(
@@ -160,7 +180,7 @@ class Rate(Family):
     @property
     def rate(self) -> Array:
         """The mean number of events in a unit of time."""
-        return jnp.exp(self._log_rate.logs)
+        return jnp.exp(self._log_rate.log_odds)
 
     @property
     def batch_shape(self) -> Shape:
@@ -184,8 +204,10 @@ class Rate(Family):
         events, exposure = self._events_and_exposure(summary)
         if prior is not None:
             events, exposure = (events + prior.concentration - 1).clip(0), exposure + prior.rate
-        logs = log_leaf(safe_log(events / jnp.where(exposure > 0, exposure, 1)))
-        return built(type(self), _log_rate=logs), exposure > 0
+        logs = safe_log(events / jnp.where(exposure > 0, exposure, 1))
+        # Waiting times that are all 0 have an infinite rate.
+        logs = jnp.where((exposure == 0) & (events > 0), jnp.inf, logs)
+        return built(type(self), _log_rate=log_leaf(logs)), (exposure > 0) | (events > 0)
 
     def _conjugate(self) -> type:
         return Gamma
@@ -222,6 +244,7 @@ class Poisson(Rate):
 
     def __init__(self, rate: Values) -> None:
         self._log_rate = log_leaf(nonnegative_logs(rate, "Poisson's rate"))
+        check_poisson(concrete(rate))
 
     @property
     def natural_parameters(self) -> Array:
@@ -276,7 +299,13 @@ class Poisson(Rate):
         return log_poisson_mass(x, self._log_rate.logs)
 
     def _draw(self, key: PRNGKeyArray, shape: Shape) -> Array:
-        return as_float(jax.random.poisson(key, lax.stop_gradient(self.rate), shape))
+        rate = lax.stop_gradient(self.rate)
+        # JAX's sampler works in float32 and int32, which distorts large counts. For those, a normal
+        # draw with a correction for the skew is off by only about 1 / rate in probability.
+        z = jax.random.normal(jax.random.fold_in(key, 1), shape)
+        large = jnp.round(rate + (jnp.sqrt(rate) * z + (z**2 - 1) / 6))
+        small = jax.random.poisson(key, jnp.minimum(rate, _LARGE_RATE), shape)
+        return jnp.where(rate > _LARGE_RATE, large, small)
 
     @property
     def _mode(self) -> Array:
@@ -289,7 +318,8 @@ class Poisson(Rate):
         safe, valid, missing = self._screened(x.reshape(len(x), logs.shape[1]))
         constant = jnp.where(valid | missing, -log_factorial(safe), -jnp.inf).sum(-1, keepdims=True)
         exposure = matmul(as_float(valid), jnp.exp(logs).T)
-        return counts_times_logs(safe, logs) - exposure + constant
+        scores = counts_times_logs(safe, logs) - exposure
+        return sum_unless_cancelled(scores, constant, lambda: Family._log_prob_table(self, x))
 
     def _inside(self, x: Array) -> Array:
         return jnp.zeros(())
@@ -301,6 +331,8 @@ class Poisson(Rate):
 @final
 class Exponential(Rate):
     """Numbers that are not negative, with `T(x) = x` and `η = -rate`.
+
+    A fit to values that are all 0 has an infinite rate, which is an atom at 0.
 
     >>> print(np.round(pgm.families.Exponential.mle([1.0, 3.0]).rate.tolist(), 3))
     0.5
@@ -317,7 +349,7 @@ class Exponential(Rate):
 
     @property
     def mean(self) -> Array:
-        return 1 / self.rate
+        return jnp.exp(-self._log_rate.log_odds)
 
     @property
     def variance(self) -> Array:
@@ -335,16 +367,21 @@ class Exponential(Rate):
         return -jnp.log(-as_float(natural)[..., 0])
 
     def _entropy(self) -> Array:
-        return 1 - self._log_rate.logs
+        return 1 - self._log_rate.log_odds
 
     def _supports(self, x: Array) -> Array:
         return (x >= 0) & (x < jnp.inf)
 
     def _density(self, x: Array) -> Array:
-        return self._log_rate.logs - self.rate * x
+        logs = self._log_rate.values
+        return jnp.where(self._atom_marks, jnp.where(x == 0, 0, -jnp.inf), logs - jnp.exp(logs) * x)
+
+    @property
+    def _atom_marks(self) -> Array:
+        return self._log_rate.is_infinite
 
     def _draw(self, key: PRNGKeyArray, shape: Shape) -> Array:
-        return jax.random.exponential(key, shape) / self.rate
+        return jax.random.exponential(key, shape) * self.mean
 
     @property
     def _mode(self) -> Array:

@@ -40,6 +40,11 @@ def diagonal(matrix: Numbers) -> Numbers:
     return matrix.diagonal(axis1=-2, axis2=-1)
 
 
+def deviations(matrix: Numbers, *, root: bool) -> Numbers:
+    """The standard deviation of each coordinate, from a covariance or a square `root` of one."""
+    return abs((matrix**2).sum(-1) if root else diagonal(matrix)) ** 0.5
+
+
 def outer(factor: Array) -> Array:
     """The matrix of which `factor` is a square root."""
     return matmul(factor, factor.mT)
