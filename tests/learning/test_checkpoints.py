@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import equinox as eqx
 import jax
 import numpy as np
 import optax
@@ -90,11 +91,50 @@ def test_the_checkpoint_of_another_call_is_refused_and_kept(fit, small, tmp_path
     assert (tmp_path / "fit.state").read_bytes() == before
 
 
-def test_the_settings_of_the_optimiser_belong_to_the_call(fit, small):
+def test_the_optimiser_and_its_schedule_belong_to_the_call(fit, small):
     rows = small.rows(small.network(0), 200)
-    fit(1, data=rows, method=pgm.Gradient(optax.sgd(0.1), steps=1))
+
+    def with_optimizer(optimizer):
+        return fit(3, data=rows, method=pgm.Gradient(optimizer, steps=3))
+
+    first = with_optimizer(optax.sgd(lambda step: 0.1 / (1 + step)))
+    assert_identical(with_optimizer(optax.sgd(lambda count: 0.1 / (1 + count))), first)
+    for other in (
+        optax.sgd(0.1),
+        optax.sgd(lambda step: 0.2 / (1 + step)),
+        optax.sgd(lambda step: 0.1 / (1 + step**2)),
+        optax.sign_sgd(lambda step: 0.1 / (1 + step)),
+    ):
+        with pytest.raises(ValueError, match="another model, data, method"):
+            with_optimizer(other)
+
+
+def test_the_structure_belongs_to_the_call(fit):
+    a, b, c = (pgm.Discrete(name, 2) for name in "abc")
+    rows = np.array([[0, 0, 1], [1, -1, 0], [1, 1, 1]])
+
+    def with_parent(parent):
+        model = pgm.BayesianNetwork([pgm.Table(a), pgm.Table(b, [parent]), pgm.Table(c)])
+        return fit(3, model=model, data=rows)
+
+    with_parent(a)
     with pytest.raises(ValueError, match="another model, data, method"):
-        fit(1, data=rows, method=pgm.Gradient(optax.sgd(0.2), steps=1))
+        with_parent(c)
+
+
+def test_the_function_of_a_neural_cpd_belongs_to_the_call(fit):
+    x, data = pgm.Real("x", 1), {"x": [[-1.0], [0.5], [2.0]], "y": [0, 1, 1]}
+
+    def with_activation(activation, steps):
+        module = eqx.nn.MLP(1, 2, 3, 1, activation, key=jax.random.key(0))
+        model = pgm.BayesianNetwork([pgm.Neural(pgm.Discrete("y", 2), [x], module)], inputs=[x])
+        method = pgm.Gradient(optax.sgd(0.1), steps=steps, batch_size=2)
+        return fit(steps, model=model, data=data, method=method)
+
+    with_activation(jax.nn.tanh, 2)
+    assert len(with_activation(jax.nn.tanh, 4).history) == 4
+    with pytest.raises(ValueError, match="another model, data, method"):
+        with_activation(jax.nn.sigmoid, 4)
 
 
 def test_other_files_are_left_alone(fit, tmp_path):

@@ -120,19 +120,21 @@ def test_divergence_keeps_the_last_finite_model():
 
 
 def test_optimisers_are_equal_only_if_they_act_alike():
+    def traced(transformation):
+        return Optimizer(transformation, np.zeros(3))
+
     def chain(rate):
-        return Optimizer(
-            optax.chain(optax.clip(1.0), optax.adamw(optax.linear_schedule(rate, 0, 9)))
-        )
+        return traced(optax.chain(optax.clip(1.0), optax.adamw(optax.linear_schedule(rate, 0, 9))))
 
     assert chain(0.1) == chain(0.1) != chain(0.2)
-    assert (
-        Optimizer(optax.lbfgs())
-        == Optimizer(optax.lbfgs())
-        != Optimizer(optax.lbfgs(memory_size=3))
-    )
-    assert Optimizer(optax.adam(0.1)) != Optimizer(optax.adam(0.1, nesterov=True))
-    assert len({Optimizer(optax.sgd(lambda _: 0.1)) for _ in range(2)}) == 2
+    assert traced(optax.lbfgs()) == traced(optax.lbfgs()) != traced(optax.lbfgs(memory_size=3))
+    assert traced(optax.adam(0.1)) != traced(optax.adam(0.1, nesterov=True))
+    rates = [0.1]
+    scheduled = optax.sgd(lambda _: rates[-1])
+    before = traced(scheduled)
+    assert traced(scheduled) == before
+    rates.append(0.2)
+    assert traced(scheduled) != before
     with pytest.raises(TypeError, match="must come from optax"):
         pgm.Gradient(optax.adam)
 
@@ -142,11 +144,10 @@ def test_the_units_of_gaussian_data_do_not_matter():
     first = pgm.Parametric(x, [], families.Normal())
     start = pgm.BayesianNetwork([first, pgm.LinearGaussian(y, [x])])
     xs, noise = np.random.default_rng(0).normal(size=(2, 200))
-    for scale, shift, settles in [(1e4, 1e5, True), (1e-4, 0, True), (1, 1e4, False)]:
+    for scale, shift in [(1e4, 1e5), (1e-4, 0), (1, 1e4)]:
         data = {"x": scale * xs + shift, "y": scale * (2 * xs + noise) + shift}
         fit = pgm.fit(start, data, pgm.Gradient())
-        assert fit.ok
-        assert fit.converged or not settles
+        assert fit.ok and fit.converged and len(fit.history) < 200
         np.testing.assert_allclose(fit.model["y"].weights, np.polyfit(*data.values(), 1)[0], 2e-3)
         found = fit.model["x"].distribution
         np.testing.assert_allclose(found.scale, data["x"].std(), 2e-3)
@@ -154,7 +155,7 @@ def test_the_units_of_gaussian_data_do_not_matter():
 
 
 def test_a_line_search_that_ends_uphill_is_not_followed():
-    optimizer, x = Optimizer(optax.lbfgs()), np.float32([1.0])
+    optimizer, x = Optimizer(optax.lbfgs(), np.zeros(1)), np.float32([1.0])
 
     @jax.jit
     def move(slope):

@@ -1,26 +1,41 @@
-"""The state of a long fit, kept in a file so that the same call can resume it."""
+"""The state of a long fit, kept in a file so that the same call can resume it.
 
+The file is a NumPy archive of the history and of the state's leaves, with digests of the call and
+of the optimiser's traced program. What those cannot vouch for is checked by `replay`. That is all
+there is to go by for format 1, whose digest described an optimiser by the insides of optax.
+"""
+
+import copy
 import dataclasses
 import hashlib
 import os
 import re
 import time
 import zipfile
-from typing import Any, final
+from typing import Any, NoReturn, final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import lax
 from jax.experimental import multihost_utils
 from jaxtyping import Array, UInt32
 
 from pgm_jax._src.atomic import replacing
 from pgm_jax._src.errors import FormatError
+from pgm_jax._src.inference.solver import Key, Solver
+from pgm_jax._src.learning.dataset import Dataset
+from pgm_jax._src.learning.learner import learner_for
+from pgm_jax._src.learning.networks import Network, groups_of, templates_of
+from pgm_jax._src.learning.replay import Objectives, Repeatable, begins_alike, scores_alike
+from pgm_jax._src.learning.rules import Rules
 from pgm_jax._src.learning.shards import keyed, plain
+from pgm_jax._src.model.base import Model
 from pgm_jax._src.numerics.arrays import is_traced
 
-_FORMAT = "pgm-jax checkpoint 1"
+_FIRST_FORMAT, _FORMAT = "pgm-jax checkpoint 1", "pgm-jax checkpoint 2"
+_LIBRARIES = f"jax {jax.__version__}, optax {optax.__version__}"
 _SECONDS_BETWEEN_SAVES = 1.0
 _SHARE_OF_TIME = 0.05
 """A state that is slow to write is saved less often, so that saving takes no more than this."""
@@ -28,31 +43,75 @@ _SHARE_OF_TIME = 0.05
 
 @final
 class Checkpoint:
-    """A NumPy archive of a state's leaves and the history, with a digest of the call."""
+    """The file of one call of `fit`. `holds_code` says that a digest cannot see all of the call."""
 
-    def __init__(self, path: str, digest: str) -> None:
-        self._path, self._digest, self._next = path, digest, 0.0
+    def __init__(self, path: str, digest: str, holds_code: bool) -> None:
+        self._path, self._digest, self._holds_code = path, digest, holds_code
+        self._optimizer, self._own_start, self._is_main, self._next = "", True, True, 0.0
 
     @classmethod
     def of(
-        cls, path: str | os.PathLike[str], method: Any, solver: Any, arrays: Any
+        cls,
+        path: str | os.PathLike[str],
+        method: Any,
+        solver: Solver | None,
+        model: Model,
+        data: Dataset,
+        rules: tuple[Rules, ...],
+        key: Key,
     ) -> "Checkpoint":
         """For a call with these arguments. `steps` is left out, so that a fit can be extended."""
-        leaves = jax.tree.leaves((solver, arrays))
+        leaves = jax.tree.leaves((solver, model, data, rules, key))
         if is_traced(sums := _checksums(leaves)):
             raise ValueError("A fit under jit, vmap or grad cannot write a checkpoint.")
-        fields = [field.name for field in dataclasses.fields(method) if field.name != "steps"]
-        options = [type(method).__name__, *(getattr(method, name) for name in fields), solver]
-        text = re.sub("0x[0-9a-f]+", "", repr(options))
-        text += repr([np.shape(leaf) for leaf in leaves]) + repr(np.asarray(sums).tolist())
-        return cls(os.fspath(path), hashlib.sha256(text.encode()).hexdigest())
+        networks = learner_for(model).networks(model)
+        fields = {field.name for field in dataclasses.fields(method)} - {"steps", "_optimizer"}
+        description = [
+            type(method).__name__,
+            [(name, getattr(method, name)) for name in sorted(fields)],
+            re.sub("0x[0-9a-f]+", "", repr(solver)),
+            type(model).__name__,
+            list(map(_described, networks, rules)),
+            [list(data.evidence), sorted(data.evidence._log_likelihood)],
+            [np.shape(leaf) for leaf in leaves],
+            np.asarray(sums).tolist(),
+        ]
+        digest = hashlib.sha256(repr(description).encode()).hexdigest()
+        holds_code = any(map(groups_of, networks)) or bool(jax.tree.leaves(solver))
+        return cls(os.fspath(path), digest, holds_code)
 
-    def resumed(self, state: Any, history: np.ndarray, steps: int) -> tuple[Any, np.ndarray]:
-        """What the file holds, laid out as `state` is. Without a file, the arguments."""
+    def for_optimizer(self, digest: str) -> "Checkpoint":
+        """The same, for a fit whose optimiser's program has this digest."""
+        own = copy.copy(self)
+        own._optimizer = digest
+        return own
+
+    def for_group(self, number: int) -> "Checkpoint":
+        """A file beside this one, for a later group of restarts."""
+        own = Checkpoint(f"{self._path}.restarts-{number}", self._digest, self._holds_code)
+        own._is_main = False
+        return own
+
+    def runs(self) -> int | None:
+        """How many runs went side by side in the fit that wrote the file, if there is one."""
+        if not os.path.exists(self._path):
+            return None
+        return len(np.atleast_2d(self._read()[1][0]))
+
+    def resumed(
+        self, start: Any, steps: int, objectives: Objectives, repeatable: Repeatable
+    ) -> tuple[Any, np.ndarray]:
+        """The state in the file, laid out as `start` is, and its history. Or a fresh beginning."""
+        found = None
         if os.path.exists(self._path):
-            leaves, structure = jax.tree.flatten(state)
-            history, *saved = self._read(len(leaves))
-            state = jax.tree.unflatten(structure, list(map(_restored, saved, leaves)))
+            found = self._recognized(start, objectives, repeatable)
+            # A group's file from another fit was left behind when its main file was removed.
+            if found is None and self._is_main:
+                self._refuse()
+        state, history = found or (
+            start,
+            np.zeros((*start.accepted.shape, 0), start.objective.dtype),
+        )
         if jax.process_count() > 1:
             message = f"Every process must see the same checkpoint at {self._path}."
             multihost_utils.assert_equal(np.int32(history.shape[-1]), message)
@@ -75,28 +134,96 @@ class Checkpoint:
                 np.asarray(leaf).reshape(-1).view(np.uint8)
                 for leaf in jax.tree.leaves(plain(state))
             ]
+            notes: dict[str, Any] = {"format": _FORMAT, "digest": self._digest}
+            notes |= {"optimizer": self._optimizer, "libraries": _LIBRARIES}
             with replacing(self._path) as stream:
-                np.savez(stream, history, *arrays, format=_FORMAT, digest=self._digest)
+                np.savez(stream, history, *arrays, own_start=self._own_start, **notes)
         ended = time.monotonic()
         self._next = ended + max(_SECONDS_BETWEEN_SAVES, (ended - began) / _SHARE_OF_TIME)
 
-    def _read(self, leaves: int) -> list[np.ndarray]:
+    def _recognized(
+        self, start: Any, objectives: Objectives, repeatable: Repeatable
+    ) -> tuple[Any, np.ndarray] | None:
+        """The state and the history in the file, if they are of this fit."""
+        notes, (history, *arrays) = self._read()
+        old, comparable = notes["format"] == _FIRST_FORMAT, notes.get("libraries") == _LIBRARIES
+        if not old and notes["digest"] != self._digest:
+            return None
+        if not old and comparable and notes["optimizer"] != self._optimizer:
+            return None
+        state = _unpacked(arrays, start._replace(memory=None) if old else start)
+        if state is None or history.shape[:-1] != start.accepted.shape:
+            return None
+        own_start = not repeatable.drawn if old else notes["own_start"] == "True"
+        if self._holds_code or not comparable:
+            taken = np.arange(history.shape[-1]) < np.asarray(state.accepted)[..., None]
+            known = np.where(taken, history, np.nan)
+            if own_start and not begins_alike(objectives, start, known, repeatable.steps):
+                return None
+            if not repeatable.noisy and not scores_alike(objectives, start, state):
+                return None
+        self._own_start = own_start
+        return _reopened(state, history, start) if old else (state, history)
+
+    def _read(self) -> tuple[dict[str, str], list[np.ndarray]]:
+        """What the file says of itself, and its arrays, of which the first is the history."""
         try:
             with open(self._path, "rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
-                arrays = dict(archive)
+                contents = dict(archive)
         except (zipfile.BadZipFile, ValueError, EOFError):
-            arrays = {}
-        if str(arrays.pop("format", None)) != _FORMAT:
+            contents = {}
+        arrays = [contents.pop(name) for name in list(contents) if name.startswith("arr_")]
+        if str(contents.get("format")) not in (_FIRST_FORMAT, _FORMAT):
             raise FormatError(
                 f"{self._path} is not a whole checkpoint of this version of pgm-jax. It is left as "
                 "it is: give another path, or remove it."
             )
-        if str(arrays.pop("digest")) != self._digest or len(arrays) != 1 + leaves:
-            raise ValueError(
-                f"{self._path} is the checkpoint of a fit with another model, data, method, prior "
-                "or key. It is left as it is: give another path, or remove it."
-            )
-        return list(arrays.values())
+        return {name: str(value) for name, value in contents.items()}, arrays
+
+    def _refuse(self) -> NoReturn:
+        raise ValueError(
+            f"{self._path} is the checkpoint of a fit with another model, data, method, prior "
+            "or key. It is left as it is: give another path, or remove it."
+        )
+
+
+def _described(network: Network, rules: Rules) -> list[object]:
+    """All of a network and its rules that is structure, and so lies in no array."""
+    layout = network._structure.layout
+    kinds = [
+        (type(cpd).__name__, type(getattr(cpd, "distribution", None)).__name__)
+        for cpd in templates_of(network)
+    ]
+    return [
+        [network.variables, network.edges, layout.scopes, layout.ties],
+        hashlib.sha256(layout.support.tobytes()).hexdigest(),
+        [kinds, [(group.names, list(map(int, group.owners))) for group in groups_of(network)]],
+        [(own.group, own.owners, type(own.priors).__name__) for own in rules.treatments],
+        rules.frozen_others,
+    ]
+
+
+def _unpacked(arrays: list[np.ndarray], like: Any) -> Any:
+    """A state laid out as `like` is, or None if the arrays are of other sizes."""
+    leaves, structure = jax.tree.flatten(like)
+    if [array.nbytes for array in arrays] != [plain(leaf).nbytes for leaf in leaves]:
+        return None
+    return jax.tree.unflatten(structure, list(map(_restored, arrays, leaves)))
+
+
+def _reopened(state: Any, history: np.ndarray, start: Any) -> tuple[Any, np.ndarray]:
+    """A state of format 1, whose `converged` went by the last step alone, to be judged afresh.
+
+    Runs that had stopped wait for the others, so that all go on from one step.
+    """
+    accepted = np.asarray(state.accepted)
+    steps = np.arange(accepted.max())
+    last = np.asarray(state.objective)[..., None]
+    history = np.where(steps < accepted[..., None], history[..., : len(steps)], last)
+    accepted = jnp.where(state.diverged, accepted, accepted.max())
+    return state._replace(
+        accepted=accepted, converged=start.converged, memory=start.memory
+    ), history
 
 
 def _restored(data: np.ndarray, like: Array) -> Array:

@@ -6,11 +6,21 @@ from typing import Any, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from pgm_jax._src.inference.solver import Solver
 from pgm_jax._src.learning import faults, loop
+from pgm_jax._src.learning.acceleration import (
+    PLAIN_STEPS,
+    Acceleration,
+    advanced,
+    is_improvement,
+    shortened,
+)
 from pgm_jax._src.learning.dataset import Dataset
+from pgm_jax._src.learning.em_geometry import as_vector, limited, moved, slope
 from pgm_jax._src.learning.learner import counted_parts, expected_parts
 from pgm_jax._src.learning.likelihood import log_likelihood
 from pgm_jax._src.learning.maximization import (
@@ -30,24 +40,31 @@ from pgm_jax._src.learning.method import (
 )
 from pgm_jax._src.learning.network_statistics import NetworkStatistics
 from pgm_jax._src.learning.networks import Network, stacks_of
+from pgm_jax._src.learning.progress import rounding_error
+from pgm_jax._src.learning.replay import Repeatable
+from pgm_jax._src.learning.restarts import best_of, memory_budget, runs_that_fit
 from pgm_jax._src.learning.rules import Rules
 from pgm_jax._src.learning.starts import starting_points
-from pgm_jax._src.numerics.leaves import THRESHOLD
+from pgm_jax._src.numerics.arrays import is_traced
+from pgm_jax._src.numerics.leaves import is_log_leaf
 
 
 @final
 class EM(Method):
     """Expectation-maximisation, for missing cells, hidden variables and partly labelled data.
 
-    A step costs about as much as `infer` on all the data, and never lowers the objective. If no
-    child of a hidden variable depends on it at the start, those children start at random.
+    A step costs about as much as `infer` on all the data, and never lowers the objective. Where
+    plain steps crawl, as when most of the information is missing, quasi-Newton steps take over.
+    If no child of a hidden variable depends on it at the start, those children start at random.
 
     Args:
         steps: The most steps to take.
-        tolerance: Stop once a step changes the objective by no more than this for each row (or
-            unit of weight). With 0, every step is taken and `converged` is false.
-        restarts: The number of runs, which go side by side under `vmap`. The first starts from
-            the model and the others at random, and the one with the best objective is returned.
+        tolerance: Stop once the objective is estimated to be within this of its optimum for each
+            row (or unit of weight), or as near as rounding allows. With 0, every step is taken,
+            each is one of plain EM, and `converged` is false.
+        restarts: The number of runs. The first starts from the model and the others at random,
+            and the one with the best objective is returned. As many go side by side as fit in the
+            solver's memory budget.
 
     >>> coin = pgm.BayesianNetwork([pgm.Table(pgm.Discrete("side", 2))])
     >>> fit = pgm.fit(coin, {"side": [0, 1, 1, 1, None]}, pgm.EM())
@@ -77,36 +94,73 @@ class EM(Method):
         for network, own in zip(problem.learner.networks(model), rules, strict=True):
             check_closed_form(network, own, "EM")
         restarts = 1 if problem.complete else self.restarts
-        starts = starting_points(model, problem, restarts)
-        state, history = loop.run(
-            _step,
-            (problem, solver),
-            _initial_state(starts, problem, restarts),
-            steps=self.steps,
-            tolerance=self.tolerance,
-            oversight=oversight,
-            title="EM",
-        )
+        given, budget = (problem, solver), memory_budget(solver)
+        # Complete data takes one step, and the noise of a sampler cannot be extrapolated.
+        noisy = solver is not None and solver._stochastic
+        plain = not self.tolerance or problem.complete or noisy
+        step, pairs = (_step, 0) if plain else (_accelerated_step, _secant_pairs(model, budget))
+
+        def run(numbers: Any, oversight: Oversight) -> tuple[loop.State, Array]:
+            starts = starting_points(model, problem, None if restarts == 1 else numbers)
+            state = _initial_state(starts, problem, self.tolerance, pairs, numbers.ndim > 0)
+            return loop.run(
+                step,
+                given,
+                state,
+                steps=self.steps,
+                tolerance=self.tolerance,
+                oversight=oversight,
+                title="EM",
+                repeatable=Repeatable(PLAIN_STEPS, starts is not model, noisy),
+            )
+
+        at_once = oversight.checkpoint and oversight.checkpoint.runs()
+        if restarts > 1 and not at_once:
+            one = _initial_state.eval_shape(model, problem, self.tolerance, pairs, False)
+            at_once = runs_that_fit(step, given, one, budget)
+        # A new array is traced within `jit`, even where no argument is.
+        traced = restarts > 1 and is_traced((model, given, jnp.zeros(())))
+        state, history = best_of(run, restarts, at_once or 1, oversight, traced)
+        fitted = state.parameters
+        if not plain and is_traced(fitted):
+            skipped = state.memory.active & state.converged
+            fitted = _at_fixed_point(self.steps, given, fitted, skipped)
         ok = ~state.diverged
         if faults.failed(state.accepted > 0):
             faults.refuse_data(state.parameters, data, solver, key, structural=problem.complete)
         if faults.failed(ok):
             remedy = "A component may have collapsed onto a few rows: try a prior, or restarts=."
             warn_of_divergence(self, len(history), remedy)
-        return Fit(state.parameters, solver, history, state.converged, ok, state.report)
+        return Fit(fitted, solver, history, state.converged, ok, state.report)
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _initial_state(starts: Any, problem: Problem, restarts: int) -> loop.State:
+Given = tuple[Problem, Solver | None]
+
+
+def _secant_pairs(model: Any, budget: int) -> int:
+    """How many moves to remember. Each takes three copies of the parameters."""
+    size = sum(leaf.size for leaf in jax.tree.leaves(model))
+    return int(np.clip(min(2**20, budget // 256) // max(size, 1), 1, 8))
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _initial_state(
+    starts: Any, problem: Problem, tolerance: float, pairs: int, stacked: bool
+) -> loop.State:
     def one(model: Any) -> loop.State:
         networks = problem.learner.networks(model)
         nothing = [NetworkStatistics.by_name(n, jnp.zeros_like(n._tables), {}) for n in networks]
-        return loop.initial_state(model, None, tuple(map(unvisited, networks, nothing)))
+        memory = Acceleration.start(as_vector(networks), pairs, tolerance) if pairs else None
+        return loop.initial_state(model, None, tuple(map(unvisited, networks, nothing)), memory)
 
-    return jax.vmap(one)(starts) if restarts > 1 else one(starts)
+    return jax.vmap(one)(starts) if stacked else one(starts)
 
 
-def _step(given: tuple[Problem, Solver | None], state: loop.State) -> loop.Step:
+def _step(given: Given, state: loop.State) -> loop.Step:
+    return _plain_step(given, state)[0]
+
+
+def _plain_step(given: Given, state: loop.State) -> tuple[loop.Step, tuple[NetworkStatistics, ...]]:
     (problem, solver), model = given, state.candidate
     learner, data = problem.learner, problem.data
     networks = learner.networks(model)
@@ -126,7 +180,7 @@ def _step(given: tuple[Problem, Solver | None], state: loop.State) -> loop.Step:
         collapsed = _point_masses(networks) > _point_masses(learner.networks(state.parameters))
         sound = jnp.isfinite(likelihood) & ~(collapsed & (state.accepted > 1))
     objective = likelihood + sum(map(log_prior, networks, problem.rules))
-    return loop.Step(
+    found = loop.Step(
         objective=objective,
         sound=sound & (first | jnp.isfinite(objective)) & data.valid_weights,
         residual=jnp.abs(objective - state.objective) / problem.count,
@@ -134,9 +188,70 @@ def _step(given: tuple[Problem, Solver | None], state: loop.State) -> loop.Step:
         carry=None,
         report=tuple(map(unvisited, networks, parts)),
     )
+    return found, parts
+
+
+def _accelerated_step(given: Given, state: loop.State) -> loop.Step:
+    problem, memory = given[0], state.memory
+    networks_of, count = problem.learner.networks, problem.count
+    # Compiled apart from what follows, a plain step rounds as it does with no tolerance.
+    found, parts = lax.optimization_barrier(_plain_step(given, state))
+
+    earlier, current, successors = map(
+        networks_of, lax.stop_gradient((state.parameters, state.candidate, found.successor))
+    )
+    parts, rules, before, after, count = lax.stop_gradient(
+        (parts, problem.rules, state.objective, found.objective, count)
+    )
+    here = slope(current, successors, parts, rules)
+    move = jnp.where(memory.step == 0, 0, as_vector(current) - as_vector(earlier))
+    trial = memory.length > 0
+    better = found.sound & all_finite(successors)
+    kept = ~trial | (better & is_improvement(memory, here, move, before, after, count))
+    onward, left = advanced(memory, here, move, after, count, state.accepted)
+    onward = onward._replace(extra=limited(successors, onward.extra, here.step))
+
+    # A failed trial is moved back towards the step of plain EM that it had extended.
+    back = shortened(memory)
+    origin, change, memory = jax.tree.map(
+        functools.partial(jnp.where, kept),
+        (found.successor, onward.extra, onward),
+        (state.candidate, back.extra - memory.extra, back),
+    )
+    # A fall that is within rounding is not shown as one.
+    dip = jnp.where(before - after <= rounding_error(before, count), before - after, 0)
+    return found._replace(
+        objective=jnp.where(dip > 0, state.objective, found.objective),
+        sound=found.sound | ~kept,
+        residual=jnp.where(kept, left / count, jnp.inf),
+        successor=problem.learner.rebuilt(origin, moved(networks_of(origin), change)),
+        memory=memory,
+        kept=kept,
+    )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _at_fixed_point(steps: int, given: Given, model: Any, skipped: Array) -> Any:
+    """`model`, whose derivative takes the steps of plain EM that acceleration has `skipped`."""
+    return model
+
+
+@_at_fixed_point.defjvp
+def _at_fixed_point_jvp(steps: int, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    (given, model, skipped), (given_tangent, tangent, _) = primals, tangents
+
+    def successor(given: Given, model: Any) -> Any:
+        return _step(given, loop.initial_state(model, None, None, None)).successor
+
+    def settle(tangent: Any) -> Any:
+        _, linear = jax.linearize(successor, given, model)
+        return lax.scan(lambda own, _: (linear(given_tangent, own), None), tangent, length=steps)[0]
+
+    return _at_fixed_point(steps, *primals), lax.cond(skipped, settle, lambda same: same, tangent)
 
 
 def _point_masses(networks: tuple[Network, ...]) -> Array:
     """How many Gaussian scales are zero."""
     gaussians = [stack for n in networks for stack in stacks_of(n) if stack._is_linear]
-    return sum((jnp.sum(leaf < THRESHOLD) for leaf in jax.tree.leaves(gaussians)), jnp.array(0))
+    scales = filter(is_log_leaf, jax.tree.leaves(gaussians, is_log_leaf))
+    return sum((leaf.is_infinite.sum() for leaf in scales), jnp.array(0))

@@ -70,7 +70,7 @@ def fit(
     def run(data: Any) -> Fit:
         saved = None
         if checkpoint is not None and not isinstance(method, ClosedForm):
-            saved = Checkpoint.of(checkpoint, method, solver, (model, data, rules, key))
+            saved = Checkpoint.of(checkpoint, method, solver, model, data, rules, key)
         found = method._fit(model, data, rules, solver, key, Oversight(progress, saved))
         return found if getattr(data, "split", None) is None else unplaced(found)
 

@@ -1,11 +1,12 @@
 """Gradient descent with any optax optimiser."""
 
 import functools
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
@@ -19,17 +20,30 @@ from pgm_jax._src.learning.learner import counted_parts, expected_parts
 from pgm_jax._src.learning.likelihood import log_likelihood
 from pgm_jax._src.learning.maximization import Unvisited, log_prior, unvisited
 from pgm_jax._src.learning.method import Fit, Method, Oversight, Problem, warn_of_divergence
-from pgm_jax._src.learning.networks import Network, log_entries, with_parameters
-from pgm_jax._src.learning.optimizers import Optimizer, guarded
+from pgm_jax._src.learning.networks import Network, held_parameters, log_entries, with_parameters
+from pgm_jax._src.learning.optimizers import (
+    Optimizer,
+    checked_transformation,
+    default_optimizer,
+    guarded,
+)
+from pgm_jax._src.learning.progress import Progress, rounding_error
 from pgm_jax._src.learning.pseudo_likelihood import check_pseudo_likelihood, log_pseudo_likelihood
+from pgm_jax._src.learning.replay import Repeatable
 from pgm_jax._src.learning.rules import Rules
 from pgm_jax._src.learning.starts import starting_points
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
-from pgm_jax._src.numerics.leaves import THRESHOLD
 from pgm_jax._src.wording import listed
 
 _REOPENED = 1e-3
 """Where a fitted zero starts if the prior rules zero out, as a share of its row."""
+
+_PLAIN_ROWS = 1000.0
+"""With more rows than this the default tolerance shrinks, or it would pass a parameter that only a
+few of them inform long before its optimum."""
+
+_COARSEST = 0.05
+"""The largest derivative, in units of the noise, that is ever put down to rounding."""
 
 
 @final
@@ -47,9 +61,10 @@ class Gradient(Method):
         steps: The most steps to take.
         batch_size: The rows of a step, shuffled for each pass. The default is all. With
             minibatches `history` holds estimates, every step is taken and `converged` is false.
-        tolerance: Stop once no partial derivative is larger than this. The default is 1e-5, or
-            1e-8 in float64. Gaussian means and weights are measured in units of their noise. With
-            0, every step is taken.
+        tolerance: Stop once no partial derivative is larger than this, or rounding keeps them from
+            getting any smaller. The default is 1e-5, or 1e-8 in float64, and less in proportion
+            beyond 1,000 rows. Gaussian means and weights are measured in units of their noise.
+            With 0, every step is taken.
         targets: Maximise the probability of these variables given the rest of each row, soft
             evidence included, as a discriminative classifier or a conditional random field does.
         pseudo_likelihood: For a Markov network and complete data: maximise the probability of
@@ -62,7 +77,7 @@ class Gradient(Method):
     [0.25 0.75]
     """
 
-    _optimizer: Optimizer | None = eqx.field(static=True)
+    _optimizer: optax.GradientTransformation | None = eqx.field(static=True)
     steps: int = eqx.field(static=True)
     batch_size: int | None = eqx.field(static=True)
     tolerance: float | None = eqx.field(static=True)
@@ -79,7 +94,7 @@ class Gradient(Method):
         targets: Names = (),
         pseudo_likelihood: bool = False,
     ) -> None:
-        self._optimizer = None if optimizer is None else Optimizer(optimizer)
+        self._optimizer = None if optimizer is None else checked_transformation(optimizer)
         self.steps = loop.checked_count(steps, "steps", 0)
         self.batch_size = (
             None if batch_size is None else loop.checked_count(batch_size, "batch_size", 1)
@@ -112,19 +127,33 @@ class Gradient(Method):
         tolerance = self.tolerance
         if tolerance is None:
             tolerance = 1e-8 if data.weights.dtype == jnp.float64 else 1e-5
-        noisy = self.batch_size or (solver is not None and solver._stochastic)
-        optimizer = self._optimizer or Optimizer(optax.adam(0.01) if noisy else optax.lbfgs())
+        noisy = bool(self.batch_size) or (solver is not None and solver._stochastic)
+        optimizer = (
+            default_optimizer(noisy)
+            if self._optimizer is None
+            else Optimizer(self._optimizer, (model, solver))
+        )
+        if oversight.checkpoint is not None:
+            oversight = oversight._replace(
+                checkpoint=oversight.checkpoint.for_optimizer(optimizer.digest)
+            )
         scales = units.measured(model, problem)
         standardized = scales is not None and not (self._optimizer or noisy)
-        descent = _Descent(problem, scales, optimizer, standardized, batch_size, targets, pseudo)
+        limits = _Limits(tolerance, _PLAIN_ROWS if self.tolerance is None else np.inf)
+        descent = _Descent(
+            problem, scales, limits, optimizer, standardized, batch_size, targets, pseudo
+        )
+        start = starting_points(model, problem)
         state, history = loop.run(
             _step,
             descent,
-            _initial_state(descent, starting_points(model, problem, 1), solver),
+            _initial_state(descent, start, solver),
             steps=self.steps,
             tolerance=0.0 if batch_size else tolerance,
             oversight=oversight,
             title="Gradient",
+            # A line search makes much of small differences in rounding.
+            repeatable=Repeatable(4 if optimizer.searches else 64, start is not model, noisy),
         )
         (fitted, solver), ok = state.parameters, ~state.diverged
         if faults.failed(ok):
@@ -138,10 +167,18 @@ class Gradient(Method):
         return Fit(fitted, solver, history, state.converged, ok, marks)
 
 
+class _Limits(NamedTuple):
+    """The tolerance, and the number of rows beyond which it shrinks."""
+
+    tolerance: float
+    rows: float
+
+
 @final
 class _Descent(eqx.Module):
     problem: Problem
     scales: units.AllUnits | None
+    limits: _Limits
     chosen: Optimizer = eqx.field(static=True)
     standardized: bool = eqx.field(static=True)
     batch_size: int | None = eqx.field(static=True)
@@ -164,7 +201,9 @@ def _initial_state(descent: _Descent, model: Any, solver: Solver | None) -> loop
     # A solver's leaves, such as those of a guide, are trained with the model's.
     parameters = (_reopened(model, descent.problem), solver)
     order = jnp.arange(descent.problem.data.size) if descent.batch_size else None
-    return loop.initial_state(parameters, (descent.optimizer.init(parameters), order), None)
+    return loop.initial_state(
+        parameters, (descent.optimizer.init(parameters), order), None, Progress.start()
+    )
 
 
 def _step(descent: _Descent, state: loop.State) -> loop.Step:
@@ -193,7 +232,7 @@ def _step(descent: _Descent, state: loop.State) -> loop.Step:
 
     loss = jax.jit(loss)
     value, gradient = jax.value_and_grad(loss)(current)
-    # A line search measures lengths, which the huge codes of zeros must not enter.
+    # Some optimisers go by the size of the parameters. Those that are held must not count.
     visible = jax.tree.map(lambda fixed, leaf: jnp.where(fixed, 0, leaf), held, current)
     updates, moments = descent.optimizer.update(
         gradient, moments, visible, value=value, grad=gradient, value_fn=loss
@@ -201,14 +240,33 @@ def _step(descent: _Descent, state: loop.State) -> loop.Step:
     updates, moments = guarded(descent.optimizer, updates, moments, visible, value)
     slopes = units.pulled_back(functools.partial(descent.stretch, about=current[0]), gradient)
     steepest = jnp.array([jnp.abs(leaf).max(initial=0) for leaf in jax.tree.leaves(slopes)])
+    residual, progress = _residual(descent, state, -value * total, steepest.max())
     return loop.Step(
         objective=-value * total,
         sound=jnp.isfinite(value) & problem.data.valid_weights,
-        residual=steepest.max(),
+        residual=residual,
         successor=restored(optax.apply_updates(current, updates)),
         carry=(moments, order),
         report=None,
+        memory=progress,
     )
+
+
+def _residual(
+    descent: _Descent, state: loop.State, objective: Array, steepest: Array
+) -> tuple[Array, Progress]:
+    """What to hold against the tolerance: 0 for a fit that rounding keeps from getting closer."""
+    problem, searches = descent.problem, descent.chosen.searches
+    (tolerance, rows), count = descent.limits, problem.count
+    progress = state.memory.after(objective, steepest, count)
+    floor = 4 * units.resolution(problem, descent.scales, state.candidate[0])
+    if searches:
+        # A line search cannot follow a slope whose gain is lost in the rounding of the loss.
+        floor = jnp.maximum(floor, jnp.sqrt(rounding_error(objective, count) / count))
+    stalled = progress.idle_steps >= (10 if searches else 30)
+    stalled &= steepest <= jnp.maximum(tolerance, jnp.minimum(floor, _COARSEST))
+    residual = jnp.where(stalled, 0, steepest * jnp.maximum(1, count / rows))
+    return lax.stop_gradient((residual, progress))
 
 
 def _minibatch(
@@ -223,12 +281,8 @@ def _minibatch(
 def _held(parameters: Any, problem: Problem) -> Any:
     """Marks on the parameters that must not move, even by weight decay."""
 
-    def marked(network: Any, rules: Rules) -> Network:
-        codes = jax.tree.map(lambda leaf: jnp.abs(leaf) > -THRESHOLD, network)
-        if rules.frozen_others:
-            codes = jax.tree.map(jnp.logical_or, codes, network._mask(rules.frozen_others))
-        entries = codes._tables | rules.frozen_entries | ~network._structure.layout.support
-        return with_parameters(codes, entries)
+    def marked(network: Network, rules: Rules) -> Network:
+        return held_parameters(network, rules.frozen_entries, rules.frozen_others)
 
     model, solver = parameters
     networks = tuple(map(marked, problem.learner.networks(model), problem.rules))

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from pgm_jax._src.inference.options import checked_count as checked_count
 from pgm_jax._src.learning.method import Oversight, all_finite
+from pgm_jax._src.learning.replay import Repeatable
 from pgm_jax._src.learning.shards import beside
 from pgm_jax._src.numerics.arrays import is_traced
 
@@ -28,8 +29,9 @@ _SECONDS_BEFORE_BAR = 2.0
 class Step(NamedTuple):
     """What a method finds out about some parameters, and where it goes from them.
 
-    `sound` is false if they cannot be accepted. The loop ends once `residual` is within the
-    tolerance. `report` is kept for the last parameters that were accepted.
+    `sound` is false if the fit cannot go on from them. The loop ends once `residual`, which
+    measures what is left to do, is within the tolerance. `kept` is false for a trial that failed:
+    it counts as a step, but the parameters, the objective and `report` stay as they were.
     """
 
     objective: Float[Array, ""]
@@ -38,10 +40,16 @@ class Step(NamedTuple):
     successor: Any
     carry: Any
     report: Any
+    memory: Any = None
+    kept: Bool[Array, ""] | None = None
 
 
 class State(NamedTuple):
-    """The whole state of a run, as arrays. `accepted` counts the steps and the start."""
+    """The whole state of a run, as arrays. `accepted` counts the steps and the start.
+
+    A method keeps in `carry` what it cannot go on without, and in `memory` what it has learnt
+    about convergence, which it can begin afresh. Checkpoints hold the leaves in this order.
+    """
 
     accepted: Int[Array, ""]
     parameters: Any
@@ -51,16 +59,19 @@ class State(NamedTuple):
     carry: Any
     converged: Bool[Array, ""]
     diverged: Bool[Array, ""]
+    memory: Any
 
 
 StepFunction = Callable[[Any, State], Step]
 """Judges `state.candidate` for a problem. It is static, so a module-level function."""
 
 
-def initial_state(parameters: Any, carry: Any, report: Any) -> State:
+def initial_state(parameters: Any, carry: Any, report: Any, memory: Any) -> State:
     """The state before the starting point has been judged. Call it under `jit`."""
     false, objective = jnp.array(False), jnp.array(-jnp.inf)
-    state = State(jnp.int32(0), parameters, objective, report, parameters, carry, false, false)
+    state = State(
+        jnp.int32(0), parameters, objective, report, parameters, carry, false, false, memory
+    )
     # A weak type would turn strong in the first chunk, and the second would compile again.
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
 
@@ -74,6 +85,7 @@ def run(
     tolerance: float,
     oversight: Oversight,
     title: str,
+    repeatable: Repeatable,
 ) -> tuple[State, Array]:
     """Iterate, and return the final state and the objective after each step.
 
@@ -84,7 +96,8 @@ def run(
     progress, checkpoint = oversight
     history, size = np.zeros((*state.accepted.shape, 0), state.objective.dtype), 1
     if checkpoint is not None:
-        state, history = checkpoint.resumed(state, history, steps)
+        objectives = functools.partial(_first_objectives, step, problem, tolerance)
+        state, history = checkpoint.resumed(state, steps, objectives, repeatable)
     state = beside(problem, state)
     with _progress_bar(steps, progress, title) as bar:
         while True:
@@ -110,6 +123,15 @@ def run(
     return state, jax.device_put(history[1 : int(state.accepted)])
 
 
+def _first_objectives(
+    step: StepFunction, problem: Any, tolerance: float, start: State, count: int
+) -> np.ndarray:
+    """The objectives at the start and after its first steps. NaN once a run has ended."""
+    state, piece = _run_chunk(step, problem, beside(problem, start), tolerance, count)
+    taken = np.arange(count) < np.asarray(state.accepted)[..., None]
+    return np.where(taken, np.asarray(piece)[..., :count], np.nan)
+
+
 def _next_size(size: int, seconds: float, state: State) -> int:
     """Processes must all make the same calls, so they cannot go by their own clocks."""
     if not state.accepted.is_fully_addressable:
@@ -121,15 +143,18 @@ def _advance(step: StepFunction, problem: Any, state: State, tolerance: Array | 
     found = step(problem, state)
     sound = found.sound & all_finite(state.candidate)
     settled = (tolerance > 0) & (found.residual <= tolerance) & (state.accepted > 0)
+    judged = state.candidate, found.objective, found.report
+    if found.kept is not None:
+        earlier = state.parameters, state.objective, state.report
+        judged = jax.tree.map(functools.partial(jnp.where, found.kept), judged, earlier)
     moved = State(
-        accepted=state.accepted + 1,
-        parameters=state.candidate,
-        objective=found.objective,
-        report=found.report,
+        state.accepted + 1,
+        *judged,
         candidate=found.successor,
         carry=found.carry,
         converged=settled,
         diverged=state.diverged,
+        memory=found.memory,
     )
     stopped = state._replace(diverged=jnp.array(True))
     return jax.tree.map(

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import Discrete, shape_of
@@ -32,18 +32,20 @@ from pgm_jax._src.model.packing import Layout
 _ALIKE = 1e-6
 
 
-def starting_points(model: Any, problem: Problem, count: int) -> Any:
-    """`count` models, stacked unless there is one. All but the first are random.
+def starting_points(
+    model: Any, problem: Problem, numbers: Int[Array | np.ndarray, "*runs"] | None = None
+) -> Any:
+    """The starts with these numbers, stacked, or by default number 0. All others are random.
 
     A hidden variable on which no child depends is a stationary point of the likelihood, which
-    neither EM nor a gradient can leave. Its children start at random in the first model too.
+    neither EM nor a gradient can leave. Its children start at random in number 0 too.
     """
-    if count == 1 and (problem.complete or not _may_have_hidden(problem.data.outline())):
+    if numbers is not None:
+        return _drawn(model, problem, numbers)
+    if problem.complete or not _may_have_hidden(problem.data.outline()):
         return model
     # Drawing takes seconds to compile, and most starts that users give need none.
-    if count == 1 and failed(_is_stuck(model, problem)):
-        return model
-    return _drawn(model, problem, count)
+    return model if failed(_is_stuck(model, problem)) else _drawn(model, problem, np.int32(0))
 
 
 @jax.jit
@@ -65,14 +67,12 @@ def _may_have_hidden(data: Dataset) -> bool:
     return False
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _drawn(model: Any, problem: Problem, count: int) -> Any:
-    return automatically(
-        problem.data.split, functools.partial(_starts, count=count), model, problem
-    )
+@jax.jit
+def _drawn(model: Any, problem: Problem, numbers: Array) -> Any:
+    return automatically(problem.data.split, _starts, model, problem, numbers)
 
 
-def _starts(model: Any, problem: Problem, count: int) -> Any:
+def _starts(model: Any, problem: Problem, numbers: Array) -> Any:
     learner, data = problem.learner, problem.data
     networks, tables = learner.networks(model), learner.rows(model, data.evidence, data.weights)
 
@@ -84,7 +84,7 @@ def _starts(model: Any, problem: Problem, count: int) -> Any:
         fresh = [_redrawn(n, *rows, rules, number > 0, *own) for n, rows, rules, own in parts]
         return learner.rebuilt(model, fresh)
 
-    return jax.vmap(one)(jnp.arange(count)) if count > 1 else one(jnp.array(0))
+    return jax.vmap(one)(numbers) if numbers.ndim else one(numbers)
 
 
 def _redrawn(

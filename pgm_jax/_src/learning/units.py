@@ -115,6 +115,26 @@ def _stretched(step: Any, units: Units | None, about: Any) -> Any:
     return step._with(_weights=weights.reshape(step.weights.shape), _bias=bias.reshape(shift.shape))
 
 
+def resolution(problem: Problem, units: AllUnits | None, model: Any) -> Float[Array, ""]:
+    """The coarsest rounding of any Gaussian mean, in units of its noise.
+
+    Far from zero a mean moves in steps of this size, so no derivative can be brought below it.
+    """
+    found = jnp.zeros(())
+    for network, own in zip(problem.learner.networks(model), units or (), strict=False):
+        for stack, measures in zip(stacks_of(network), own, strict=True):
+            if measures is None:
+                continue
+            linear = isinstance(stack, LinearGaussian)
+            weights, bias, factor = stack._linear() if linear else stack.distribution._linear
+            centres = measures.centres[:, : weights.shape[-1]]
+            terms = abs(weights * jnp.expand_dims(centres, range(1, weights.ndim - 1)))
+            noise = jnp.linalg.norm(factor, axis=-1)
+            sizes = (abs(bias) + terms.sum(-1)) / jnp.where(noise > 0, noise, jnp.inf)
+            found = jnp.maximum(found, sizes.max() * jnp.finfo(sizes.dtype).eps)
+    return found
+
+
 def pulled_back(stretch: Callable[[Any], Any], gradient: Any) -> Any:
     """The gradient by the argument of a linear map, from that by its result."""
     return jax.vjp(stretch, gradient)[1](gradient)[0]
