@@ -29,12 +29,9 @@ def check_estimate(fit: Fit, data: Dataset | Statistics) -> None:
             continue
         if is_traced(fit) or concrete(fit.ok) is None:
             return
-        found = _gaussians(network)
-        if is_traced(found):
-            return
         by_name = {
             name: tuple(part[owner] for part in stack)
-            for group, stack in zip(groups, jax.device_get(found), strict=True)
+            for group, stack in zip(groups, jax.device_get(_gaussians(network)), strict=True)
             if stack is not None
             for name, owner in zip(group.names, group.owners, strict=True)
         }

@@ -56,6 +56,10 @@ def check_data(values: Any, event_rank: int, owner: str) -> None:
     sample = values[chosen].reshape(len(chosen[0]), size).astype(float)
     with np.errstate(over="ignore", invalid="ignore"):
         errors = sample.astype(np.float32) - sample
+        # Most data passes at a glance, since a standard deviation is at least this much.
+        least_spread = (np.fmax.reduce(sample) - np.fmin.reduce(sample)) / (2 * len(sample)) ** 0.5
+    if not (abs(errors) > TOLERANCE * least_spread).any():
+        return
     # Gaps are left out, and so is what overflows, which is reported as infinite where it is used.
     present = np.isfinite(errors)
     count = np.maximum(present.sum(0), 1)
