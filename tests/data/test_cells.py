@@ -233,3 +233,16 @@ def test_nothing_keeps_the_callers_buffer(precision, shape, integers, build):
     buffer[...] = 0
     for leaf, expected in zip(jax.tree.leaves(result), before, strict=True):
         np.testing.assert_array_equal(leaf, expected)
+
+
+def test_padded_sequences_follow_the_same_rules():
+    def chain(states):
+        z = pgm.Discrete("z", states)
+        return pgm.DynamicNetwork([pgm.Table(z)], [pgm.Table(z, [z.prev])])
+
+    lengths = aligned_buffer(np.array([2, 1], np.int32))
+    flags = chain(["yes", "no"]).encode({"z": [[True, np.nan], [False, 7]]}, lengths=lengths)
+    codes = chain([1, 2, 3]).encode(jnp.ones((2, 2, 1), int), lengths=lengths)
+    lengths[...] = 0
+    assert flags["z"].tolist() == [[0, -1], [1, -1]] and flags.lengths.tolist() == [2, 1]
+    assert codes["z"].tolist() == [[1, 1], [1, -1]]

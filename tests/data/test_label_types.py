@@ -75,6 +75,7 @@ def test_samples_of_sequences_and_plates_keep_their_types():
     )
     labels = chain.decode(pgm.sample(chain, key=key, shape=2, length=3))
     assert labels["z"].tolist() == [[1] * 3] * 2
+    assert chain.encode(labels, lengths=[3, 2])["z"].tolist() == [[0, 0, 0], [0, 0, -1]]
     assert chain.unroll(2).decode({chain.unroll(2).variables[0]: "3"}).popitem()[1] == 3
     flags = pgm.Discrete("f", [False, True], plates={"n": 2})
     plated = pgm.BayesianNetwork([pgm.Table(flags, probs=[0, 1])])

@@ -34,7 +34,7 @@ def in_state_order(
     """A series or a frame as an array with an axis for each variable. Other values are unchanged.
 
     A frame may have one axis more. If its columns are the states of all the variables, its rows
-    stay as they are, as a leading axis.
+    stay as they are, as a leading axis. So does a list of series or frames.
 
     Args:
         value: What the user gave.
@@ -42,6 +42,8 @@ def in_state_order(
         owner: What to call the value in an error.
         absent: The entry for states that the labels leave out. With None those are refused.
     """
+    if isinstance(value, list | tuple) and value and (levels := len(axis_labels(value[0]))):
+        return [in_state_order(row, scope[-levels:], owner, absent=absent) for row in value]
     if (parts := _parts(value)) is None:
         return value
     numbers, rows, columns = parts

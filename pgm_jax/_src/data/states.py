@@ -27,7 +27,6 @@ from pgm_jax._src.data.columns import (
 from pgm_jax._src.data.labels import NUMERAL, covered, is_rounded, label_of, numeral_value
 from pgm_jax._src.data.variables import Discrete
 from pgm_jax._src.numerics.arrays import TimeValueError, aligned
-from pgm_jax._src.numerics.arrays import unmasked as unmasked
 from pgm_jax._src.wording import listed
 
 MISSING = -1

@@ -62,11 +62,13 @@ class Model(Printable, eqx.Module):
         Args:
             values: A mapping from names to values, a data frame, or an array `(*batch, variables)`
                 of state indices. Strings and the cells of a frame are labels, and integers are
-                indices. None, -1 and NaN are missing.
-            log_likelihood: Soft evidence: an unnormalised `(*batch, states)` array by name.
+                indices. None, -1 and NaN are missing. A number that could be either a label or an
+                index is refused.
+            log_likelihood: Soft evidence: an unnormalised `(*batch, states)` array by name. A
+                series or the columns of a frame go by their labels.
             observed: Variables that are promised to have no gaps, or True for all that have
                 values. A plan can slice them out. Labels without gaps make this promise too.
-            indices: Integers are indices even for variables whose labels are other numerals.
+            indices: Numbers are indices, even where they could be labels.
 
         >>> asia = pgm.examples.asia()
         >>> soft = asia.encode(log_likelihood={"xray": np.log([4.0, 1.0])})
@@ -80,7 +82,8 @@ class Model(Printable, eqx.Module):
     def decode(self, evidence: Any) -> dict[str, Any]:
         """Labels and numbers by name: plain values for one row, NumPy arrays for a batch.
 
-        A missing state is None. This runs on the host, so not under `jit`.
+        Labels have the types in which they were given, and a missing one is None.
+        This runs on the host, so not under `jit`.
         """
         return decode(self.encode(evidence)._padded())
 

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from pgm_jax._src.data.columns import tabular
 from pgm_jax._src.data.labelled_tables import in_state_order
 from pgm_jax._src.data.plates import frame_of
 from pgm_jax._src.data.schema import Schema
@@ -66,9 +65,8 @@ class Factor(Printable, eqx.Module):
         structural_zeros: bool = True,
     ) -> None:
         self.variables = scope = discrete_scope(variables, "A factor")
-        if tabular(log_values) is not None:  # Saves wording the owner for every plain array.
-            owner = f"The factor over {listed(names_of(scope))}"
-            log_values = in_state_order(log_values, scope, owner)
+        owner = f"The factor over {listed(names_of(scope))}"
+        log_values = in_state_order(log_values, scope, owner)
         try:
             known = concrete(log_values)
             # Concrete tables stay on the host, so that 100,000 of them are one transfer.
@@ -76,16 +74,15 @@ class Factor(Printable, eqx.Module):
                 as_float(log_values) if known is None else known.astype(float)
             )
         except ValueError as error:
-            owner = f"The factor over {listed(names_of(scope))}"
             raise ValueError(f"{owner} is not an array of numbers: {error}") from None
         self.name, self._tie, self._structural_zeros = name, tie, structural_zeros
         if table.shape[max(table.ndim - len(scope), 0) :] != shape_of(scope):
             raise ValueError(
-                f"The factor over {listed(names_of(scope))} needs log_values of shape "
+                f"{owner} needs log_values of shape "
                 f"{shape_of(scope)}, but their shape is {table.shape}."
             )
         if known is not None and not np.all(table < np.inf):
-            raise ValueError(f"The factor over {listed(names_of(scope))} has NaN or +inf.")
+            raise ValueError(f"{owner} has NaN or +inf.")
 
     @property
     def log_values(self) -> Float[Array, "..."]:

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from pgm_jax._src.data.headers import coordinate_names
+from pgm_jax._src.data.labelled_tables import axis_labels, in_state_order, names_axis
 from pgm_jax._src.data.variables import Discrete, Real, Variable
 from pgm_jax._src.model.cpd import Parents, family_of
 from pgm_jax._src.model.family_cpd import FamilyCPD
@@ -75,6 +77,10 @@ class LinearGaussian(FamilyCPD):
         if cov is not None and scale_tril is not None:
             raise ValueError(f"{owner} takes cov or scale_tril, not both.")
         size, states, self._tie = child.size, self._states, tie
+        parts = {"weights": weights, "bias": bias, "cov": cov, "scale_tril": scale_tril}
+        weights, bias, cov, scale_tril = (
+            _by_labels(value, part, child, self.parents) for part, value in parts.items()
+        )
 
         def shaped(value: Any, part: str, *shapes: tuple[int, ...]) -> Numbers:
             return _shaped(value, f"The {part} of {child.name!r}", states, shapes)
@@ -229,6 +235,24 @@ class LinearGaussian(FamilyCPD):
 
     def _log_marginal_likelihood(self, summary: Moments, prior: Any) -> Array:
         return priors.log_marginal_likelihood(summary, self._inputs, prior).sum()
+
+
+def _by_labels(value: Any, part: str, child: Real, parents: Sequence[Variable]) -> Any:
+    """A series or a frame in the order of the states, and for weights of the parents' names."""
+    levels = len(axis_labels(value))
+    if not levels or math.prod(value.shape) == 1:
+        return value
+    own: list[Discrete | None] = [None] if child.size > 1 else []
+    reals = [parent for parent in parents if isinstance(parent, Real)]
+    states = [parent for parent in parents if isinstance(parent, Discrete)]
+    if part == "weights":
+        names = [name for parent in reals for name in coordinate_names(parent)]
+        if len(names) > 1 or levels > len(states) + len(own):
+            own.append(names_axis(names) if len(reals) > 1 else None)
+    elif part != "bias":
+        own *= 2
+    scope = own if levels == len(own) else [*states, *own]
+    return in_state_order(value, scope, f"The {part} of {child.name!r}")
 
 
 def _shaped(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from pgm_jax._src.data.labelled_tables import in_name_order, in_state_order
 from pgm_jax._src.data.variables import Discrete, discrete_scope, label_of, names_of, shape_of
 from pgm_jax._src.model.cpd import CPD, Piece, family_of
 from pgm_jax._src.model.levels import active_states, check_declared_order, lowest_state
@@ -135,6 +136,7 @@ class NoisyOr(Noisy):
         scope = discrete_scope([*self.parents, child], owner)
         if others := [v.name for v in scope if v.cardinality != 2]:
             raise ValueError(f"{owner} takes two states, unlike {listed(others)}. Use NoisyMax.")
+        probs = in_name_order(probs, names_of(self.parents), f"The probs of {child.name!r}")
         logits = logit_leaf(probs, f"The probs of {child.name!r}")
         self._leak = logit_leaf(leak, f"The leak of {child.name!r}")
         if logits.shape not in ((), (len(self.parents),)) or self._leak.shape:
@@ -243,7 +245,7 @@ class NoisyMax(Noisy):
             )
         name = f"The probs of {child.name!r}"
         tables = [
-            _table(table, f"{name} for {parent.name!r}", (parent.cardinality, size))
+            _table(table, f"{name} for {parent.name!r}", (parent, child))
             for parent, table in zip(self.parents, probs, strict=True)
         ]
         if order is None:
@@ -251,7 +253,7 @@ class NoisyMax(Noisy):
         xp = np if all(isinstance(table, np.ndarray) for table in tables) else jnp
         self._logits = simplex_leaf(xp.concatenate([np.zeros((0, size)), *tables]), name)
         name = f"The leak of {child.name!r}"
-        self._leak = simplex_leaf(_table(lowest if leak is None else leak, name, (size,)), name)
+        self._leak = simplex_leaf(_table(lowest if leak is None else leak, name, (child,)), name)
 
     @property
     def probs(self) -> tuple[Float[Array, "parent child"], ...]:
@@ -293,8 +295,9 @@ def _default_effects(parent: Discrete, no_effect: np.ndarray, owner: str) -> np.
     return effects
 
 
-def _table(value: Any, owner: str, shape: tuple[int, ...]) -> Numbers:
-    table = numbers(value, owner)
+def _table(value: Any, owner: str, scope: tuple[Discrete, ...]) -> Numbers:
+    table = numbers(in_state_order(value, scope, owner, absent=0.0), owner)
+    shape = shape_of(scope)
     if table.shape != shape:
         raise ValueError(f"{owner} needs the shape {shape}, but its shape is {table.shape}.")
     return table

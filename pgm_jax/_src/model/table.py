@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from pgm_jax._src.data.labelled_tables import in_state_order
 from pgm_jax._src.data.variables import Discrete, discrete_scope, names_of, shape_of
 from pgm_jax._src.errors import caller
 from pgm_jax._src.model import zeros
@@ -33,7 +34,8 @@ class Table(CPD):
         parents: Its leading axes, in order.
         probs: Rows that sum to one. A row within 0.001 of that is renormalised, one within 0.02
             also gives a warning, and any other is refused. Traced rows are just renormalised.
-        logits: Unnormalised log-probabilities. With neither, the table is uniform.
+        logits: Unnormalised log-probabilities. With neither, the table is uniform. A pandas
+            series or frame of either goes by its labels.
         tie: Tables of a network with the same `tie` share their parameters.
         structural_zeros: Whether concrete zeros are structure, which plans prune and learning
             keeps. Turn it off to stack models with different zeros for `vmap`.
@@ -66,6 +68,7 @@ class Table(CPD):
         if probs is not None and logits is not None:
             raise ValueError(f"{owner} takes probs or logits, not both.")
         given = logits if probs is None else probs
+        given = in_state_order(given, scope, owner, absent=None if probs is None else 0.0)
         try:
             known = np.broadcast_to(0.0, shape_of(scope)) if given is None else concrete(given)
             if known is None:

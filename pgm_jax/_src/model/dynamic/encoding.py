@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from pgm_jax._src.data.columns import tabular
+from pgm_jax._src.data.columns import cell_array, tabular
 from pgm_jax._src.data.encoding import encode
 from pgm_jax._src.data.evidence import Evidence, Keys
 from pgm_jax._src.data.indexed import encode_indexed
@@ -18,9 +18,9 @@ from pgm_jax._src.data.ragged import Packing
 from pgm_jax._src.data.row_labels import RowLabels
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.sequence_column import Runs, split_off_sequences
-from pgm_jax._src.data.states import MISSING, unmasked
+from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.data.variables import Discrete, Names, event_of, name_of, names_of
-from pgm_jax._src.numerics.arrays import concrete
+from pgm_jax._src.numerics.arrays import as_int32, concrete
 
 
 def encode_sequences(
@@ -246,7 +246,7 @@ def _stacked(schema: Schema, parts: Sequence[Evidence]) -> Evidence:
     if known is not None and (known == sizes).all():
         return evidence
     # Some of the sequences came with padding of their own.
-    padded = dataclasses.replace(evidence._padded(), _lengths=jnp.asarray(lengths, jnp.int32))
+    padded = dataclasses.replace(evidence._padded(), _lengths=as_int32(lengths))
     return padded._with_labels(RowLabels(sequences=range(len(parts))))
 
 
@@ -275,7 +275,8 @@ def _values_without_junk(schema: Schema, values: Any, lengths: Any) -> Any:
 
 def _without_junk(value: Any, lengths: Any, event: int, blank: float) -> Any:
     """Blank the padding of what is about to be checked. Traced values are never refused."""
-    array = None if tabular(value) is not None else concrete(unmasked(value))
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    array = None if tabular(first) is not None else cell_array(value)
     if array is None or array.ndim <= event or array.dtype == bool:
         return value
     _batch_of(array.shape[: array.ndim - event], lengths)
@@ -283,10 +284,12 @@ def _without_junk(value: Any, lengths: Any, event: int, blank: float) -> Any:
     active = active.reshape(*active.shape, *(1,) * event)
     if array.dtype.kind in "iuf":
         xp = np if isinstance(active, np.ndarray) else jnp
-        return xp.where(active, array.astype(int) if array.dtype.kind == "u" else array, blank)
+        blanked = xp.where(active, array.astype(int) if array.dtype.kind == "u" else array, blank)
+        # A JAX array must stay one, since that is what says that it holds indices.
+        return jnp.asarray(blanked) if isinstance(value, jax.Array) else blanked
     if not isinstance(active, np.ndarray):
         return value
-    return np.where(active, np.array(unmasked(value), dtype=object), np.array(None))
+    return np.where(active, array.astype(object), np.array(None))
 
 
 def _batch_of(leading: tuple[int, ...], lengths: Any) -> tuple[int, ...]:
@@ -313,7 +316,7 @@ def _padded(evidence: Evidence, lengths: Any) -> Evidence:
             raise ValueError("Traced lengths need values with a time axis.")
         leading = (int(lengths.max(initial=0)),)
     batch = _batch_of(leading, lengths)
-    return _blanked(evidence, jnp.broadcast_to(jnp.asarray(lengths, jnp.int32), batch), leading[-1])
+    return _blanked(evidence, jnp.broadcast_to(as_int32(lengths), batch), leading[-1])
 
 
 @jax.jit(static_argnums=2)

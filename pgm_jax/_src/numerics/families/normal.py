@@ -27,7 +27,15 @@ from pgm_jax._src.numerics.gaussian.factors import (
 )
 from pgm_jax._src.numerics.gaussian.moments import Moments, moments_with_gaps, ratio
 from pgm_jax._src.numerics.gaussian.priors import Linear
-from pgm_jax._src.numerics.leaves import LogLeaf, built, log_leaf, log_of, nonnegative_logs, numbers
+from pgm_jax._src.numerics.leaves import (
+    LogLeaf,
+    built,
+    log_leaf,
+    log_of,
+    nonnegative_logs,
+    numbers,
+    parameter,
+)
 from pgm_jax._src.numerics.resolution import check_gaussian
 from pgm_jax._src.numerics.tally import Tally, weighted_sums
 
@@ -104,7 +112,7 @@ class Normal(Gaussian):
             logs = nonnegative_logs(variance, "Normal's variance") / 2
         else:
             raise ValueError("Normal takes scale or variance, not both.")
-        centre = as_float(numbers(mean, "Normal's mean"))
+        centre = as_float(parameter(mean, "Normal's mean"))
         if (scale is not None or variance is not None) and (known := concrete(logs)) is not None:
             check_gaussian(concrete(mean), np.exp(known), "this Normal")
         shape = np.broadcast_shapes(centre.shape, logs.shape)
