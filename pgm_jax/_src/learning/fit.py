@@ -10,6 +10,7 @@ from pgm_jax._src.learning import plates as plates
 from pgm_jax._src.learning.checkpoints import Checkpoint
 from pgm_jax._src.learning.closed_form import ClosedForm
 from pgm_jax._src.learning.dataset import Dataset, inferred
+from pgm_jax._src.learning.estimate_checks import check_estimate
 from pgm_jax._src.learning.learner import learner_for
 from pgm_jax._src.learning.method import Fit, Method, Oversight
 from pgm_jax._src.learning.rules import rules_for
@@ -72,7 +73,9 @@ def fit(
         if checkpoint is not None and not isinstance(method, ClosedForm):
             saved = Checkpoint.of(checkpoint, method, solver, model, data, rules, key)
         found = method._fit(model, data, rules, solver, key, Oversight(progress, saved))
-        return found if getattr(data, "split", None) is None else unplaced(found)
+        found = found if getattr(data, "split", None) is None else unplaced(found)
+        check_estimate(found, data)
+        return found
 
     if not isinstance(data, Statistics):
         rows = Dataset.of(model, data, weights)

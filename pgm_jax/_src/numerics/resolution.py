@@ -99,7 +99,7 @@ def check_poisson(rate: np.ndarray | None) -> None:
         refuse(f"a Poisson rate of {largest:.3g}", error, largest**0.5)
 
 
-def refuse(what: str, error: float, spread: float) -> NoReturn:
+def refuse(what: str, error: Any, spread: Any) -> NoReturn:
     """Raise, with the two ways out."""
     raise ValueError(
         f"float32 cannot hold {what}: rounding errors of about {error:.2g} blur a standard "
