@@ -70,9 +70,9 @@ class Factor(Printable, eqx.Module):
         try:
             known = concrete(log_values)
             # Concrete tables stay on the host, so that 100,000 of them are one transfer.
-            self._log_values = table = (
-                as_float(log_values) if known is None else known.astype(float)
-            )
+            dtype = np.float32 if known is not None and known.dtype == np.float32 else float
+            table = as_float(log_values) if known is None else known.astype(dtype)
+            self._log_values = table
         except ValueError as error:
             raise ValueError(f"{owner} is not an array of numbers: {error}") from None
         self.name, self._tie, self._structural_zeros = name, tie, structural_zeros

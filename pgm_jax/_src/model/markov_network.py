@@ -17,7 +17,7 @@ from pgm_jax._src.data.variables import Discrete, Names, names_of, repeated, sha
 from pgm_jax._src.model import lowered, zeros
 from pgm_jax._src.model.base import FactorModel
 from pgm_jax._src.model.factor import Factor
-from pgm_jax._src.model.packing import Block, Layout, PackedTables, pack
+from pgm_jax._src.model.packing import Block, Layout, PackedTables, pack, table_at
 from pgm_jax._src.model.plates.sites import Link, Site, unused
 from pgm_jax._src.model.plates.unrolling import unrolled
 from pgm_jax._src.numerics.arrays import concrete
@@ -126,13 +126,10 @@ class MarkovNetwork(PackedTables, FactorModel):
     @property
     def factors(self) -> tuple[Factor, ...]:
         """The factors, in the order in which they were given."""
-        logs = self._log_values()
-        known = concrete(logs)
-        count = len(self._structure.names)
-        return tuple(self._factor(i, logs if known is None else known) for i in range(count))
+        return tuple(map(self._factor, range(len(self._structure.names))))
 
     def __getitem__(self, key: int | Names) -> Factor:
-        return self._factor(self._structure.find(key), self._log_values())
+        return self._factor(self._structure.find(key))
 
     def replace(self, *factors: Factor) -> "MarkovNetwork":
         """A network with these in place of the factors of the same name, or the same variables."""
@@ -172,14 +169,21 @@ class MarkovNetwork(PackedTables, FactorModel):
     def _log_values(self) -> Array:
         return zeros.leaf_logs(self._table_leaf, self._structure.layout.support)
 
-    def _factor(self, number: int, logs: Array | np.ndarray) -> Factor:
+    def _factor(self, number: int) -> Factor:
         layout = self._structure.layout
         block = layout.block(number)
-        table = logs[..., layout.place(number)].reshape(logs.shape[:-1] + block.shape)
+        known = concrete(self._table_array)
+        packed = self._table_array if known is None else known
+        leaf = table_at(packed, layout.place(number), block.shape)
+        if known is None:
+            table = zeros.leaf_logs(leaf, block.support)
+        else:
+            table = np.asarray(leaf)
+            table = table if block.support is None else np.where(block.support, table, -np.inf)
         if block.peaks is not None:
-            peaks = np.broadcast_to(block.peaks, logs.shape[:-1] + block.copies)
-            known = concrete(table)
-            table = join_peaks(table if known is None else known, peaks)
+            table = join_peaks(
+                table, np.broadcast_to(block.peaks, packed.shape[:-1] + block.copies)
+            )
         return Factor(
             block.scope,
             table,

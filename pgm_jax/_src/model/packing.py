@@ -194,12 +194,6 @@ def on_host(leaf: LogLeaf) -> LogLeaf:
     return leaf if known.values is None or known.marks is None else known
 
 
-def _zeros(size: int) -> np.ndarray:
-    host = aligned((size,), jnp.result_type(float))
-    host[...] = 0
-    return host
-
-
 def _shifted(place: slice, distance: int) -> slice:
     return slice(place.start + distance, place.stop + distance)
 
@@ -208,7 +202,7 @@ def joined(
     size: int, parts: Sequence[tuple[slice, Array | np.ndarray | slice]], earlier: Array | None
 ) -> Float[Array, " entries"]:
     """One leaf, from the values for each place in it. Slices are entries of the `earlier` leaf."""
-    host, others = _zeros(size), []
+    host, others = aligned((size,), jnp.result_type(float)), []
     for place, values in parts:
         if isinstance(values, np.ndarray):
             host[place].reshape(values.shape)[...] = values

@@ -71,9 +71,9 @@ def is_traced(tree: Any) -> bool:
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """An empty array that the CPU backend takes without a copy of its own, which is slow."""
+    """Zeros that the CPU backend takes without a copy. They use no memory until written."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
     return memory[start : start + size].view(dtype).reshape(shape)
 

@@ -105,7 +105,8 @@ class LogLeaf(eqx.Module):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         """`logs`, computed on the host."""
         host = self.map(np.asarray)
-        return np.asarray(np.where(host.is_infinite, -np.inf, host.values), dtype)
+        logs = np.where(host.is_infinite, -np.inf, host.values) if host.marks.any() else host.values
+        return np.array(logs, dtype) if copy else np.asarray(logs, dtype)
 
 
 def is_log_leaf(node: Any) -> bool:

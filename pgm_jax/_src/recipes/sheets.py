@@ -68,13 +68,22 @@ def _table(table: Table) -> Sheet:
     states, parents = table.child.states[: 2 * _COLUMNS], table.parents
     if not _is_known(table) or np.shape(table._leaf) != shape_of((*parents, table.child)):
         return Sheet(repr(table))
-    probs = np.asarray(table.probs).reshape(-1, table.child.cardinality)
+    count = math.prod(shape_of(parents))
+
+    def shown(array: Any) -> np.ndarray:
+        return np.asarray(array).reshape(count, -1)[:_ROWS]
+
+    logs = np.asarray(table._leaf.map(shown), float)
+    if table._support is not None:
+        logs = np.where(shown(table._support.values), logs, -np.inf)
+    weights = np.exp(logs - logs.max(-1, keepdims=True))
+    probs = weights / weights.sum(-1, keepdims=True)
     given = f" | {', '.join(names_of(parents))}" if parents else ""
     rows = [
         [*labels, *map(Share, row[: len(states)])]
         for labels, row in zip(_configurations(parents), probs, strict=False)
     ]
-    note = _more(len(probs), "row") + _more(table.child.cardinality, "state", len(states))
+    note = _more(count, "row") + _more(table.child.cardinality, "state", len(states))
     return Sheet(f"P({table.child.name}{given})", [*names_of(parents), *states], rows, note)
 
 
@@ -99,9 +108,9 @@ def _factor(factor: Factor) -> Sheet:
     if not _is_known(factor):
         return Sheet(repr(factor))
     size = math.prod(shape_of(factor.variables))
-    logs = np.asarray(factor._log_values, float).reshape(-1, size)
+    logs = np.asarray(factor._log_values).reshape(-1, size)
     with np.errstate(over="ignore"):
-        values = np.exp(logs[:_COLUMNS, :_ROWS].T)
+        values = np.exp(logs[:_COLUMNS, :_ROWS].T, dtype=float)
     columns = np.hstack([values, logs.T[:_ROWS]]) if len(logs) == 1 else values
     titles = ["value", "log"] if len(logs) == 1 else [f"value {n}" for n in range(values.shape[1])]
     pairs = zip(_configurations(factor.variables), columns.tolist(), strict=False)

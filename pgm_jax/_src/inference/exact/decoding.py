@@ -94,7 +94,7 @@ def _assignment(program: Program, state: Upward, rows: Array, choose: Choose) ->
 
 
 def _through_dense(circuit: Circuit, state: Upward, rows: Array, choose: Choose) -> Array:
-    """The slot that is chosen in each of the boundary nodes."""
+    """The slot that is chosen in each of the boundary nodes that have slots."""
     sizes, chosen = list(circuit.sparsity.sizes), {}
 
     def position(scope: tuple[int, ...]) -> Array:
@@ -114,7 +114,9 @@ def _through_dense(circuit: Circuit, state: Upward, rows: Array, choose: Choose)
         term = choose(scores, node)
         chosen |= {v: term // stride % sizes[v] for v, stride in strides_of(summed, sizes).items()}
     slots = [
-        take(jnp.asarray(circuit.whole(node)), position(scope))
+        jnp.zeros_like(rows)
+        if node in circuit.direct
+        else take(jnp.asarray(circuit.whole(node)), position(scope))
         for node in circuit.boundary
         for scope in [circuit.tree.scopes[node]]
     ]

@@ -1,6 +1,7 @@
 """Filling a program's leaves from a lowered model and rows of evidence."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -46,9 +47,11 @@ class _Gather:
     """Where the entries of some factors lie, given the values of the sliced variables."""
 
     def __init__(self, sources: Sequence[Source], entries: Sequence[np.ndarray]) -> None:
-        places = [s.offset + s.pattern[e] for s, e in zip(sources, entries, strict=True)]
+        pairs = zip(sources, entries, strict=True)
+        places = [s.offset + (e if s.pattern is None else s.pattern[e]) for s, e in pairs]
         self.places = np.concatenate([np.zeros(0, int), *places]).astype(np.int32)
         self.factor = np.repeat(np.arange(len(sources)), [len(e) for e in entries])
+        self.count = len(sources)
         most = max((len(source.columns) for source in sources), default=0)
         self.columns, self.strides = np.zeros((2, most, len(sources)), np.int32)
         for number, source in enumerate(sources):
@@ -67,33 +70,71 @@ class _Gather:
         return take(values, places if values.ndim == 1 else (places, jnp.arange(rows)))
 
 
+class _Shared:
+    """Where the shared factors lie. A large one is a slice, since indices would outweigh it."""
+
+    def __init__(self, program: Program) -> None:
+        sources, sparsity = program.leaves.shared, program.sparsity
+        self.parts: list[slice | _Gather] = []
+        for large, run in itertools.groupby(range(len(sources)), sparsity.is_large):
+            leaves = list(run)
+            if large:
+                starts = [(sources[leaf].offset, sparsity.count(leaf)) for leaf in leaves]
+                self.parts += [slice(start, start + count) for start, count in starts]
+            else:
+                entries = [sparsity.entries(leaf) for leaf in leaves]
+                self.parts.append(_Gather([sources[leaf] for leaf in leaves], entries))
+
+    def __call__(self, values: Array) -> Array:
+        found = (values[p] if isinstance(p, slice) else take(values, p.places) for p in self.parts)
+        return jnp.concatenate([values[:0], *found])
+
+    def peaks(self, logs: Array) -> tuple[Array, Array]:
+        """The sum of the peaks of the factors, and for each entry that of its own."""
+        total, each, start = jnp.zeros((), logs.dtype), [logs[:0]], 0
+        for part in self.parts:
+            if isinstance(part, slice):
+                own = logs[start : start + part.stop - part.start]
+                peak = finite_or_zero(own.max())
+                spread = jnp.broadcast_to(peak, own.shape)
+            else:
+                own = logs[start : start + len(part.places)]
+                peak, spread = _peaks(own, part.factor, part.count)
+            total, start = total + peak, start + len(own)
+            each.append(spread)
+        return total, jnp.concatenate(each)
+
+
 class Feed:
     """The index arrays that fill the leaves of a program."""
 
     def __init__(self, program: Program) -> None:
         self.program, leaves = program, program.leaves
-        entries = [program.sparsity.entries(leaf) for leaf in range(len(leaves.scopes))]
         counts = [len(leaves.shared), len(leaves.cut), len(leaves.per_row), len(leaves.indicators)]
         shared, cut, own, indicated = np.cumsum(counts).tolist()
         self.shared_leaves, self.row_leaves = range(shared), range(shared, own)
-        self.shared = _Gather(leaves.shared, entries[:shared])
-        self.cut = _Gather(leaves.cut, entries[shared:cut])
-        self.own = _Gather(leaves.per_row, entries[cut:own])
+
+        def entries(start: int, stop: int) -> list[np.ndarray]:
+            return [program.sparsity.entries(leaf) for leaf in range(start, stop)]
+
+        self.shared = _Shared(program)
+        self.cut = _Gather(leaves.cut, entries(shared, cut))
+        self.own = _Gather(leaves.per_row, entries(cut, own))
         self.row_factor = np.concatenate([self.cut.factor, self.own.factor + len(leaves.cut)])
         self.cut_scalars, self.row_scalars = (
             _Gather(sources, [np.zeros(1, int)] * len(sources))
             for sources in (leaves.cut_scalars, leaves.row_scalars)
         )
-        states = entries[own:indicated]
+        states = entries(own, indicated)
         self.states = np.concatenate([np.zeros(0, int), *states]).astype(np.int32)
         self.columns = np.repeat(np.array(leaves.indicators, int), [len(s) for s in states])
-        self.units = sum(map(len, entries[indicated:]))
+        self.units = sum(map(len, entries(indicated, len(leaves.scopes))))
         self.conditional = all(source.conditional for source in leaves.shared)
 
     def entries(self, lowered: Lowered) -> tuple[Array, Array]:
         """All the shared entries in the form of `Inputs`, and those of the shared leaves."""
         entries = jnp.where(lowered.open_zeros, OPEN_ZERO + lowered.slack, lowered.log_values)
-        return entries, take(entries, self.shared.places)
+        return entries, self.shared(entries)
 
     def tile(
         self, entries: tuple[Array, Array], indices: Array, row_values: Array
@@ -114,7 +155,7 @@ class Feed:
         total, peaks = _peaks(per_row, self.row_factor, len(self.row_leaves))
         shared_peaks = jnp.zeros_like(shared)
         if not self.conditional:
-            more, shared_peaks = _peaks(shared, self.shared.factor, len(self.shared_leaves))
+            more, shared_peaks = self.shared.peaks(shared)
             total += more
         return Normalized(
             shared - shared_peaks, per_row - peaks, inputs.states, total, (shared_peaks, peaks)

@@ -60,7 +60,14 @@ def upward(
 ) -> tuple[Buffer, dict[int, Dense]]:
     """Run the tape from the leaves' live entries. The tables are those of `circuit.boundary`."""
     rows, dtype = per_row.shape[1], per_row.dtype
-    shared = jnp.concatenate([jnp.array([arithmetic.zero, arithmetic.one], dtype), shared])
+    direct = {leaf: shared[place] for leaf, place in circuit.direct.items()}
+    ends = [
+        0,
+        *(end for place in circuit.direct.values() for end in (place.start, place.stop)),
+        None,
+    ]
+    taped = [shared[start:stop] for start, stop in zip(ends[::2], ends[1::2], strict=True)]
+    shared = jnp.concatenate([jnp.array([arithmetic.zero, arithmetic.one], dtype), *taped])
     buffer = jnp.zeros_like(per_row, shape=(memory.size, rows))
     buffer = _written(buffer, jnp.broadcast_to(shared[:, None], (len(shared), rows)), 0)
     buffer = _written(buffer, per_row, len(shared))
@@ -68,6 +75,8 @@ def upward(
     buffer = _run(arithmetic, memory.passes[0], buffer, all_maximized)
 
     def table(node: int) -> Dense:
+        if node in direct:
+            return Dense(circuit.tree.scopes[node], direct[node][None])
         slots = circuit.whole(node)
         is_shared = node != circuit.root and slots.max() < len(shared)
         values = take(shared, slots)[None] if is_shared else take(buffer, memory.places[slots]).T

@@ -9,6 +9,7 @@ import numpy as np
 
 from pgm_jax._src.model.lowered import FactorGraph, FactorGroup
 from pgm_jax._src.static import Static
+from pgm_jax._src.structure.contraction.terms import LARGEST
 
 Scope = tuple[int, ...]
 _Factor = tuple[FactorGroup, list[int], int]
@@ -48,11 +49,14 @@ class Problem(Static):
 
 
 class Source(NamedTuple):
-    """A factor, cut at the sliced variables: the entries `offset + strides @ values + pattern`."""
+    """A factor, cut at the sliced variables: the entries `offset + strides @ values + pattern`.
+
+    A factor that is not cut has no pattern: its entries follow one another.
+    """
 
     scope: Scope
     offset: int
-    pattern: np.ndarray
+    pattern: np.ndarray | None
     columns: Scope
     strides: Scope
     support: np.ndarray | None
@@ -150,13 +154,17 @@ def _source(
     cut = [axis for axis, v in enumerate(scope) if v in sliced and sizes[v] > 1]
     kept = [axis for axis, v in enumerate(scope) if v not in sliced and sizes[v] > 1]
     shape = [group.shape[axis] for axis in kept]
-    support = None if group.per_row else graph.support[offset : offset + size]
+    # No contraction with so large a table is pruned, so its zeros are of no use.
+    unpruned = group.per_row or math.prod(shape) > LARGEST
+    support = None if unpruned else graph.support[offset : offset + size]
     if support is not None:
         support = None if support.all() else support.reshape(group.shape).max(tuple(cut))
-    pattern = np.arange(size)
+    pattern = None
     if cut:
-        at_zero = tuple(0 if axis in cut else slice(None) for axis in range(len(scope)))
-        pattern = pattern.reshape(group.shape)[at_zero].ravel()
+        pattern = np.zeros(1, int)
+        for axis in kept:
+            steps = np.arange(group.shape[axis]) * math.prod(group.shape[axis + 1 :])
+            pattern = (pattern[:, None] + steps).ravel()
     return Source(
         tuple(scope[axis] for axis in kept),
         offset,

@@ -63,7 +63,7 @@ class Program(Static):
             nodes = set(range(len(self.tree.scopes)))
         else:
             nodes = self.tree.above(self.leaves.of_scope[v,] for v in self.maximized)
-        return Circuit(self.sparsity, self.dense, nodes, self.hardware)
+        return Circuit(self.sparsity, self.dense, nodes, self.hardware, len(self.leaves.shared))
 
     def adjoints(self, leaves: tuple[int, ...] | range, *, whole: bool) -> Adjoints:
         """The downward pass to these leaves."""

@@ -5,6 +5,7 @@ large dense ones, and all that lie above them, are array operations of their own
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -28,11 +29,17 @@ _MANY_STEPS = 64
 class Circuit:
     """The upward pass. Slots start with the two constants and the leaves' live entries, in order.
 
-    `maximized` has the nodes that take the largest term for a mode.
+    `maximized` has the nodes that take the largest term for a mode. The first `shared` leaves
+    are the same in every row.
     """
 
     def __init__(
-        self, sparsity: Sparsity, dense: list[int], maximized: Collection[int], hardware: Hardware
+        self,
+        sparsity: Sparsity,
+        dense: list[int],
+        maximized: Collection[int],
+        hardware: Hardware,
+        shared: int,
     ) -> None:
         self.sparsity, self.tree, self.dense = sparsity, sparsity.tree, dense
         self.maximized, self.hardware = maximized, hardware
@@ -43,13 +50,17 @@ class Circuit:
         self.taped = [n for n, parts in enumerate(children) if parts and n not in is_dense]
         self.boundary = [part for n in dense for part in children[n] if part not in is_dense]
         """The nodes that the tape hands to the dense steps, or the root if there are none."""
+        large = [node for node in self.boundary if node < shared and sparsity.is_large(node)]
         self.boundary = self.boundary or [self.root]
         self.counts = [sparsity.count(node) for node in range(len(children))]
+        starts = [0, *itertools.accumulate(self.counts[:shared])]
+        self.direct = {leaf: slice(starts[leaf], starts[leaf + 1]) for leaf in sorted(large)}
+        """The shared entries of each large leaf that only a dense step reads. It has no slots."""
         self.first, self.scale, self.task = {}, {}, {}
         """For each node, the number of its first value, of its scale, and of its last task."""
         values = ONE + 1
         for leaf in range(children.count(())):
-            self.first[leaf], values = values, values + self.counts[leaf]
+            self.first[leaf], values = values, values + self.slot_count(leaf)
         start, tasks = values, []
         self.terms = {node: sparsity.terms(node) for node in self.taped if len(children[node]) == 2}
         for node in self.taped:
@@ -85,7 +96,11 @@ class Circuit:
 
     def live_slots(self, node: int) -> np.ndarray:
         """The slots of the live entries of a node that is not dense."""
-        return self.tape.slots[self.first[node] : self.first[node] + self.counts[node]]
+        return self.tape.slots[self.first[node] : self.first[node] + self.slot_count(node)]
+
+    def slot_count(self, node: int) -> int:
+        """How many slots a node that is not dense has."""
+        return 0 if node in self.direct else self.counts[node]
 
     def spread(self, node: int, live: np.ndarray) -> np.ndarray:
         """An array over all a node's entries, from one over those that are live."""

@@ -12,6 +12,8 @@ from pgm_jax._src.structure.contraction.tree import Tree
 LARGEST = 2**23
 """No contraction with more terms than this is looked into."""
 
+_LARGE_TABLE = 2**16
+
 Support = np.ndarray | None
 """Which entries of a table matter, or None for all."""
 
@@ -53,6 +55,10 @@ class Sparsity:
         """The number of a node's live entries."""
         live = self.live[node]
         return math.prod(self.shapes[node]) if live is None else int(np.count_nonzero(live))
+
+    def is_large(self, node: int) -> bool:
+        """Whether a node's entries are all live, and too many to be worth an index each."""
+        return self.live[node] is None and math.prod(self.shapes[node]) >= _LARGE_TABLE
 
     def terms(self, node: int) -> Terms:
         """The terms of a node with two children, sorted by `out`."""
