@@ -150,18 +150,20 @@ CASES = [
     partial_counts_in_time,
     gap_in_a_parent,
     gap_in_a_shared_parent,
+    gap_along_a_plated_chain,
     gap_in_a_count,
+    gap_in_an_autoregression,
     index_out_of_range,
 ]
 
 
-def crossed(every_run=None):
-    """Each case with each of its solvers. Those not in `every_run` are left to `-m exhaustive`."""
+def crossed(every_run):
+    """Each case with each of its solvers. Those that `every_run` rejects are `-m exhaustive`."""
     pairs = []
     for make in CASES:
         for number, solver in enumerate(make().solvers):
             name = f"{make.__name__}-{type(solver).__name__ if solver else 'default'}"
-            rare = every_run is not None and name not in every_run
+            rare = not every_run(name)
             pairs.append(pytest.param(make, number, id=name, marks=[pytest.mark.exhaustive] * rare))
     return pytest.mark.parametrize(("make", "number"), pairs)
 
@@ -170,7 +172,7 @@ def rows_of(case, rows=slice(None)):
     return {name: np.asarray(values)[rows] for name, values in case.values.items()}
 
 
-@crossed()
+@crossed(lambda name: name.endswith(("default", "parent-BeliefPropagation", "count-Variational")))
 def test_log_prob_raises_or_is_nan_and_spares_the_other_rows(make, number):
     case = make()
     solver = case.solvers[number]
@@ -191,7 +193,7 @@ def test_log_prob_raises_or_is_nan_and_spares_the_other_rows(make, number):
         assert_allclose(found, expected, rtol=1e-5, atol=1e-6, equal_nan=False)
 
 
-@crossed({"input_gap-default", "partial_counts-BeliefPropagation", "input_gap_in_time-default"})
+@crossed(lambda name: name in ("partial_counts-BeliefPropagation", "input_gap_in_time-default"))
 def test_the_other_verbs(make, number):
     case = make()
     solver = case.solvers[number]

@@ -206,7 +206,7 @@ def test_an_autoregressive_real_resumes_and_forecasts():
     assert_allclose(ahead.mean("y"), [belief / belief.sum() @ stay @ [2, -2], np.nan], 1e-5)
     with pytest.raises(pgm.IntractableError, match=r"'y\.prev', which is Real and has a gap"):
         pgm.log_prob(model, {"y": [1.0, np.nan, 2.0]})
-    assert jax.jit(pgm.log_prob)(model, {"y": jnp.array([1.0, np.nan, 2.0])}) == -np.inf
+    assert np.isnan(jax.jit(pgm.log_prob)(model, {"y": jnp.array([1.0, np.nan, 2.0])}))
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def log_partition(options: Options, model: Any, evidence: Evidence) -> Array:
     split = Split(options, model, evidence)
     if not split.parts.helps:
         options, problem = split.unrolled(())
-        return log_partition(options, problem.model, problem.evidence)
+        return problem.marked(log_partition(options, problem.model, problem.evidence))
     for part in split.parts.repeats:
         split.send(log_partition(options, *part.posed(model, evidence)))
     rest = split.rest()
@@ -178,7 +178,8 @@ def _answers(split: Split, wanted: tuple[str, ...], joint: Joint) -> tuple[Array
         elements = problem.elements
         found = infer(options, *problem[:2], elements.of(hidden), elements.joints(joint))
         unrolled = belief.Unrolled(elements.plated, found._belief, found.ok)
-        return found.log_partition, belief.Factorized(parts, asked, known, (), unrolled)
+        total = problem.marked(found.log_partition)
+        return total, belief.Factorized(parts, asked, known, (), unrolled)
     beliefs = []
     for part in parts.repeats:
         groups = [group for group in joint if set(group).intersection(part.hidden)]
@@ -211,7 +212,8 @@ def mode(options: Options, model: Any, evidence: Evidence, over: Query) -> Mode:
     if not split.parts.helps:
         options, problem = split.unrolled(hidden)
         found = mode(options, *problem[:2], over and problem.elements.of(hidden))
-        score, values = found.log_score, problem.elements.joined(found.assignment, evidence)
+        score = problem.marked(found.log_score)
+        values = problem.elements.joined(found.assignment, evidence)
     else:
         assignments = []
         for part in split.parts.repeats:

@@ -2,19 +2,21 @@
 
 import functools
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from pgm_jax._src.data.evidence import Evidence
-from pgm_jax._src.data.variables import PREVIOUS, Discrete, Real, names_of
+from pgm_jax._src.data.variables import PREVIOUS, Discrete, Real, Variable, names_of
 from pgm_jax._src.errors import IntractableError
+from pgm_jax._src.inference.obstacles import Obstacle, blaming, gaps_read, is_seen
 from pgm_jax._src.inference.plan import Plan
 from pgm_jax._src.inference.temporal.discrete.slices import bucket_sizes, order_of
 from pgm_jax._src.model.dynamic.chain import Term, hidden_names
-from pgm_jax._src.model.dynamic.encoding import has_gap
-from pgm_jax._src.model.dynamic.template import Template, current
+from pgm_jax._src.model.dynamic.network import DynamicNetwork
+from pgm_jax._src.model.dynamic.template import Rule, Template, current
 from pgm_jax._src.wording import in_bytes
 
 _MESSAGES = 4
@@ -75,7 +77,7 @@ def _step(
 
 
 def check_reals(template: Template, evidence: Evidence) -> None:
-    """Refuse a Real variable that is hidden where it matters, as far as that can be seen."""
+    """Refuse a Real variable that is hidden where it matters."""
     for rule in dict.fromkeys((*template.first, *template.later)):
         child = rule.child.name
         state = isinstance(rule.child, Discrete) and template.has_children(child)
@@ -89,18 +91,25 @@ def check_reals(template: Template, evidence: Evidence) -> None:
                     "linear-Gaussian model, from Kalman(). Use ParticleFilter() or, if every "
                     "variable is Gaussian, Kalman() with a linearization."
                 )
-            if rule in template.later and _reads_gap(evidence, child, parent, state):
-                raise IntractableError(
-                    f"{child!r} depends on {parent!r}, which is Real and has a gap, so there is no "
-                    "exact answer. Use ParticleFilter(), or end the sequence at the gap."
-                )
 
 
-def _reads_gap(evidence: Evidence, child: str, parent: str, always: bool) -> bool:
-    """Whether a step after the first lacks the parent, and has the child or `always` needs it."""
-    lacking, unseen = has_gap(evidence, current(parent)), has_gap(evidence, child)
-    if lacking is None or unseen is None:
-        return False
-    active = np.arange(unseen.shape[-1]) < np.asarray(evidence._lengths)[..., None]
-    lacking = lacking[..., :-1] if parent.endswith(PREVIOUS) else lacking[..., 1:]
-    return bool((lacking & (active & (always | ~unseen))[..., 1:]).any())
+def gaps_in_real_parents(
+    model: DynamicNetwork, evidence: Evidence, state: Any
+) -> Iterator[Obstacle]:
+    """Where a Real value is missing although a hidden state or an observation depends on it."""
+    template = model._template
+
+    def matters(rule: Rule, parent: Variable) -> Any:
+        if not isinstance(parent, Real) or template.is_input(parent.name):
+            return False
+        name = rule.child.name
+        in_messages = template.has_children(name) or name in evidence._log_likelihood
+        return (isinstance(rule.child, Discrete) and in_messages) or is_seen(evidence, rule.child)
+
+    for rule, parent, marks in gaps_read(model, evidence, state, matters):
+        child = repr(rule.child.name).replace("{", "{{").replace("}", "}}")
+        message = (
+            f"{child} depends on {{name}}, which is Real and has a gap{{where}}, so there is no "
+            "exact answer. Use ParticleFilter(), or end the sequence at the gap"
+        )
+        yield Obstacle(marks, blaming(parent), message, IntractableError)

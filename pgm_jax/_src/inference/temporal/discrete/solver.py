@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, final
 
 import equinox as eqx
@@ -15,13 +15,18 @@ from pgm_jax._src.data.variables import Real
 from pgm_jax._src.errors import IntractableError
 from pgm_jax._src.inference.exact.options import DEFAULT_MEMORY_BUDGET, checked_options
 from pgm_jax._src.inference.marginals import table_expectation
+from pgm_jax._src.inference.obstacles import Obstacle
 from pgm_jax._src.inference.plan import Plan
 from pgm_jax._src.inference.solver import Key, Query
 from pgm_jax._src.inference.temporal.ancestral import at_peaks, completed
 from pgm_jax._src.inference.temporal.belief import Question
 from pgm_jax._src.inference.temporal.discrete import emissions, passes, scaled
 from pgm_jax._src.inference.temporal.discrete.decoding import decode
-from pgm_jax._src.inference.temporal.discrete.planning import check_reals, plan_of
+from pgm_jax._src.inference.temporal.discrete.planning import (
+    check_reals,
+    gaps_in_real_parents,
+    plan_of,
+)
 from pgm_jax._src.inference.temporal.solver import Draw, Pass, SequenceSolver
 from pgm_jax._src.model.dynamic.chain import (
     Chain,
@@ -80,6 +85,10 @@ class ForwardBackward(SequenceSolver):
     ) -> None:
         check_reals(model._template, evidence)
         self._planned(model, evidence, filtering=filtering)
+
+    def _obstacles(self, model: Any, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
+        yield from super()._obstacles(model, evidence, state)
+        yield from gaps_in_real_parents(model, evidence, state)
 
     def _reduced(self, chain: Chain) -> Chain | None:
         return None if self.parallel else scaled.reduced(chain)
