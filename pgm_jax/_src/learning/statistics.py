@@ -62,8 +62,16 @@ class Statistics(eqx.Module):
     def __add__(self, other: "Statistics") -> "Statistics":
         if not isinstance(other, Statistics):
             return NotImplemented
-        if jax.tree.structure(self) != jax.tree.structure(other):
-            raise ValueError("These statistics are of different models, so cannot be merged.")
+        import chex  # It is slow to import, and most programs never get here.
+
+        try:
+            chex.assert_trees_all_equal_structs(self, other)
+            chex.assert_trees_all_equal_shapes(self, other)
+        except AssertionError as error:
+            raise ValueError(
+                "These statistics are of different models, or only one is stacked by vmap, so "
+                "they cannot be merged."
+            ) from error
         return _merged(self, other)
 
     def __radd__(self, other: int) -> "Statistics":

@@ -50,6 +50,11 @@ class CPD(Printable, eqx.Module):
     _packed: ClassVar[bool] = True
     """Whether a network joins its leaves with those of others."""
 
+    def __check_init__(self) -> None:
+        """A wrong shape from a new kind of CPD could broadcast into a wrong answer."""
+        if not type(self).__module__.startswith("pgm_jax."):
+            jax.eval_shape(_check_shapes, self)
+
     @property
     @abc.abstractmethod
     def num_parameters(self) -> int:
@@ -188,6 +193,29 @@ class CPD(Printable, eqx.Module):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.child.name!r}, parents={list(names_of(self.parents))})"
+
+
+def _check_shapes(cpd: CPD) -> None:
+    """Try `_log_prob` and `_sample` with leading axes that differ, as the solvers call them."""
+    import chex  # It is slow to import, and only a user's own CPD needs it.
+
+    def zeros(variable: Variable, *leading: int) -> Array:
+        dtype = jnp.int32 if isinstance(variable, Discrete) else float
+        return jnp.zeros(leading + event_of(variable), dtype)
+
+    parents = [zeros(parent, 1, 7) for parent in cpd.parents]
+    log_probs = cpd._log_prob(zeros(cpd.child, 5, 7), parents)
+    draws = cpd._sample(jax.random.key(0), parents, (5, 7))
+    try:
+        chex.assert_shape(log_probs, (5, 7))
+        chex.assert_shape(draws, (5, 7, *event_of(cpd.child)))
+        chex.assert_type(draws, int if isinstance(cpd.child, Discrete) else float)
+    except AssertionError as error:
+        raise ValueError(
+            f"{type(cpd).__name__} must give one log-probability and one draw of {cpd.child} for "
+            "each index of the leading axes (5, 7). But _log_prob has the shape "
+            f"{log_probs.shape}, and _sample {draws.shape} of {draws.dtype}."
+        ) from error
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,5 +1,6 @@
 """Discrete networks with plates, against enumeration."""
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -132,16 +133,13 @@ def test_odds_that_cancel_over_a_million_children():
 
 
 def test_a_bad_row_fails_alone_and_new_gaps_compile_nothing():
-    traces = []
-
     @jax.jit
+    @chex.assert_max_traces(n=1)
     def verbs(x):
-        traces.append(x)
         return pgm.infer(copies(3, right=1.0), {"x": x}), pgm.mode(copies(3, right=1.0), {"x": x})
 
     verbs(np.zeros((3, 3), int))
     posterior, best = verbs(np.array([[0, 1, -1], [1, -1, -1], [0, 2, 0]]))
-    assert len(traces) == 1
     assert posterior.ok.tolist() == best.ok.tolist() == [False, True, False]
     np.testing.assert_allclose(posterior.log_partition, [-np.inf, np.log(0.7), np.nan], 1e-6)
     np.testing.assert_allclose(posterior.probs("x")[..., 1], [[np.nan] * 3, [1] * 3, [np.nan] * 3])
