@@ -246,3 +246,14 @@ def test_padded_sequences_follow_the_same_rules():
     lengths[...] = 0
     assert flags["z"].tolist() == [[0, -1], [1, -1]] and flags.lengths.tolist() == [2, 1]
     assert codes["z"].tolist() == [[1, 1], [1, -1]]
+
+
+def test_booleans_in_a_file_are_read_as_in_a_frame(tmp_path):
+    frame = pd.DataFrame({"smoke": [False, True]})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    assert pgm.load_data(tmp_path / "a.csv", ASIA)["smoke"].tolist() == [1, 0]
+
+
+def test_the_ignored_target_of_classify_is_never_ambiguous():
+    model = pgm.models.naive_bayes({"y": [1, 2, 3], "x": ["a", "b", "c"]}, "y").model
+    assert pgm.models.classify(model, {"y": [1, 2], "x": ["a", "b"]}, "y").label.tolist() == [1, 2]

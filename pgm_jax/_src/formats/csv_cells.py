@@ -89,6 +89,8 @@ def state_position(variable: Discrete, cell: str, numbers: Numbers) -> int:
         return MISSING
     numeral = None if alike else numbers.numeral(cell)
     position = INVALID if numeral is None else cell_position(variable, numeral)
+    if position == INVALID and not alike and folded(cell) in ("true", "false"):
+        position = cell_position(variable, folded(cell) == "true")
     if position == INVALID:
         raise ValueError(unknown_state(variable, cell))
     return position

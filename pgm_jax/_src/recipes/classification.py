@@ -1,5 +1,6 @@
 """Predicting one discrete variable from the others."""
 
+from collections.abc import Mapping
 from typing import Any, final
 
 import equinox as eqx
@@ -10,8 +11,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pgm_jax._src.data.frames import labels_as_in
 from pgm_jax._src.data.labels import labels_at
-from pgm_jax._src.data.states import MISSING
-from pgm_jax._src.data.variables import Discrete
+from pgm_jax._src.data.states import MISSING, has_ambiguous_numbers
+from pgm_jax._src.data.variables import Discrete, name_of
 from pgm_jax._src.inference.solver import Key, Solver
 from pgm_jax._src.inference.verbs import chosen, infer
 from pgm_jax._src.learning.dataset import without
@@ -56,6 +57,13 @@ class Classification(eqx.Module):
         return jnp.where(self.ok, jax.random.categorical(key, jnp.log(self.probs)), MISSING)
 
 
+def _without_doubtful_target(evidence: Any, target: Discrete) -> Any:
+    """The target's values are ignored, so it need not be settled if they are labels or indices."""
+    if not isinstance(evidence, Mapping) or len(evidence) < 2 or not has_ambiguous_numbers(target):
+        return evidence
+    return {key: value for key, value in evidence.items() if name_of(key) != target.name}
+
+
 def classify(
     model: Model,
     evidence: Any,
@@ -75,7 +83,7 @@ def classify(
     """
     solver = chosen(model, solver)
     variable = model._schema.discrete[model._schema.column(target)]
-    encoded = model.encode(evidence)
+    encoded = model.encode(_without_doubtful_target(evidence, variable))
     if variable in encoded:
         encoded = without(encoded, (variable.name,), promise=False)
     posterior = infer(model, encoded, solver, query=[variable], key=key)

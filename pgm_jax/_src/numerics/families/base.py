@@ -165,6 +165,12 @@ class Family(eqx.Module):
         Further batch axes are fitted apart, and NaN is left out. The result is differentiable in
         the data and the weights. Values outside the support raise, or give NaN when traced.
         """
+        indexes = [getattr(each, "index", None) for each in (data, weights)]
+        if all(hasattr(index, "equals") for index in indexes) and not indexes[0].equals(indexes[1]):  # pyright: ignore
+            raise ValueError(
+                "The data and the weights have different indexes, so could be paired by label or "
+                "by position. Pass weights.loc[data.index], or weights.to_numpy()."
+            )
         x = as_float(data)
         if x.ndim <= cls._event_rank or not len(x):
             raise ValueError(f"{cls.__name__}.mle needs rows of data, not the shape {x.shape}.")
