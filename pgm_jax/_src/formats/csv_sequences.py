@@ -11,7 +11,7 @@ from pgm_jax._src.formats.csv_records import Row
 from pgm_jax._src.formats.csv_rows import CsvFile, TextColumn, open_csv
 from pgm_jax._src.formats.csv_table import array_chunks
 from pgm_jax._src.formats.source import Path
-from pgm_jax._src.model.dynamic.encoding import from_runs
+from pgm_jax._src.model.dynamic.batches import from_runs
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.wording import listed
 

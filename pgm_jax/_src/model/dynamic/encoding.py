@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -12,14 +12,14 @@ from jaxtyping import Array
 
 from pgm_jax._src.data.columns import cell_array, tabular
 from pgm_jax._src.data.encoding import encode
-from pgm_jax._src.data.evidence import Evidence, Keys
+from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.indexed import encode_indexed
-from pgm_jax._src.data.ragged import Packing
 from pgm_jax._src.data.row_labels import RowLabels
 from pgm_jax._src.data.schema import Schema
-from pgm_jax._src.data.sequence_column import Runs, split_off_sequences
+from pgm_jax._src.data.sequence_column import split_off_sequences
 from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.data.variables import Discrete, Names, event_of, name_of, names_of
+from pgm_jax._src.model.dynamic.batches import from_pieces, from_runs, pieces_of
 from pgm_jax._src.numerics.arrays import as_int32, concrete
 
 
@@ -34,15 +34,14 @@ def encode_sequences(
     """Check and pack sequences. The arguments are those of `DynamicNetwork.encode`."""
     soft = dict(log_likelihood or {})
     values, runs = (values, None) if isinstance(values, Evidence) else split_off_sequences(values)
-    pieces = None if runs is not None else _pieces(values, soft)
+    pieces = None if runs is not None else pieces_of(values, soft)
     if lengths is not None and (runs is not None or pieces is not None):
         given = "A list of sequences" if runs is None else "A table with a (sequence) column"
         raise ValueError(f"{given} has its own lengths, so takes no lengths=.")
     if runs is not None:
         evidence = from_runs(encode_indexed(schema, values, soft, indices=indices), runs)
     elif pieces is not None:
-        parts = [encode_indexed(schema, own, ll, indices=indices) for own, ll in pieces]
-        evidence = _stacked(schema, parts)
+        evidence = from_pieces(schema, pieces, indices)
     elif lengths is None and getattr(values, "_lengths", None) is None:
         _check_columns(schema, values)
         evidence = _whole(encode_indexed(schema, values, soft, indices=indices))
@@ -51,31 +50,6 @@ def encode_sequences(
     else:
         evidence = _with_lengths(schema, values, soft, indices, lengths)
     return _promised(evidence, observed) if observed else evidence
-
-
-def from_runs(steps: Evidence, runs: Runs) -> Evidence:
-    """The sequences in a table of steps: a padded batch or, if that would be wasteful, packed."""
-    lengths = runs.lengths
-    if steps._indices.shape[:-1] != (lengths.sum(),):
-        raise ValueError(
-            f"The (sequence) column has {lengths.sum():,} rows, but the values have the leading "
-            f"shape {steps._indices.shape[:-1]}."
-        )
-
-    def padded(array: Any, blank: float) -> Array:
-        active = np.arange(lengths.max(initial=0)) < lengths[:, None]
-        whole = np.full((*active.shape, *array.shape[1:]), blank, array.dtype)
-        if (known := concrete(array)) is None:
-            return jnp.asarray(whole).at[active].set(array)
-        whole[active] = known
-        return jnp.asarray(whole)
-
-    packing = Packing.of(lengths)
-    evidence = steps._mapped(padded) if packing is None else steps
-    evidence = dataclasses.replace(
-        evidence, _ok=None, _lengths=jnp.asarray(lengths.astype(np.int32)), _packing=packing
-    )
-    return evidence._with_labels(RowLabels(steps._labels.rows, sequences=runs.names))
 
 
 def check_time_axis(evidence: Evidence) -> None:
@@ -155,46 +129,6 @@ def has_gap(evidence: Evidence, name: str) -> np.ndarray | None:
     return gaps & (np.arange(values.shape[lengths.ndim]) < lengths[..., None])
 
 
-def _pieces(values: Any, soft: Mapping[Any, Any]) -> list[tuple[Any, dict[Any, Any]]] | None:
-    """The values and the soft evidence of each sequence, if they come apart."""
-    named = dict(values) if isinstance(values, Mapping) else {}
-    listed: Any = values
-    apart = isinstance(values, list | tuple) and (_ragged(values) or any(map(_is_record, values)))
-    if not (apart or any(map(_ragged, (*named.values(), *soft.values())))):
-        return None
-    if not (apart or values is None or isinstance(values, Mapping)):
-        raise ValueError("Soft evidence of unequal lengths needs the values as lists too.")
-    entries = {name_of(key): value for key, value in (*named.items(), *soft.items())}
-    counts = {name: len(value) if _is_sequence(value) else 0 for name, value in entries.items()}
-    counts |= {"values": len(listed)} if apart else {}
-    if len(set(counts.values())) > 1:
-        raise ValueError(f"Each entry needs the same number of sequences, but they have {counts}.")
-    return [
-        (
-            listed[number] if apart else {key: value[number] for key, value in named.items()},
-            {key: value[number] for key, value in soft.items()},
-        )
-        for number in range(max(counts.values()))
-    ]
-
-
-def _is_record(value: Any) -> bool:
-    return isinstance(value, Mapping | Evidence) or len(getattr(tabular(value), "shape", ())) == 2
-
-
-def _is_sequence(value: Any) -> bool:
-    return (
-        getattr(value, "ndim", 1) > 0 and hasattr(value, "__len__") and not isinstance(value, str)
-    )
-
-
-def _ragged(value: Any) -> bool:
-    nested = isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1
-    if not (nested or isinstance(value, list | tuple)) or not all(map(_is_sequence, value)):
-        return False
-    return (nested and len(value) > 0) or len(set(map(len, value))) > 1
-
-
 def _whole(evidence: Evidence) -> Evidence:
     """Sequences that fill the time axis. Evidence that has none is one step, or is empty."""
     if evidence._indices.ndim == 1:
@@ -203,51 +137,6 @@ def _whole(evidence: Evidence) -> Evidence:
     *batch, time, _ = evidence._indices.shape
     lengths = jnp.asarray(np.full(batch, time, np.int32))
     return dataclasses.replace(evidence, _ok=None, _lengths=lengths)._with_labels(evidence._labels)
-
-
-def _stacked(schema: Schema, parts: Sequence[Evidence]) -> Evidence:
-    for number, part in enumerate(parts):
-        if part._indices.ndim != 2:
-            raise ValueError(
-                f"Sequence {number} of the list needs one leading axis, for time, but has the "
-                f"leading shape {part._indices.shape[:-1]}."
-            )
-    sizes = np.array([len(part._indices) for part in parts])
-
-    def stack(arrays: Sequence[Any], blank: float) -> Array:
-        like = next(array for array in arrays if array is not None)
-        filled = [
-            np.full((size, *like.shape[1:]), blank, like.dtype) if array is None else array
-            for size, array in zip(sizes, arrays, strict=True)
-        ]
-        known = list(map(concrete, filled))
-        traced = any(array is None for array in known)
-        return jnp.concatenate(filled) if traced else jnp.asarray(np.concatenate(known))  # pyright: ignore
-
-    def stack_named(mappings: Sequence[Mapping[str, Array]], blank: float) -> dict[str, Array]:
-        names = dict.fromkeys(name for mapping in mappings for name in mapping)
-        return {name: stack([mapping.get(name) for mapping in mappings], blank) for name in names}
-
-    given = np.any([part._keys.given for part in parts], 0)
-    peaks = [part._soft_peaks for part in parts]
-    steps = Evidence(
-        Keys(schema, given, np.all([part._keys.observed for part in parts], 0)),
-        stack([part._indices for part in parts], MISSING),
-        stack_named([part._reals for part in parts], np.nan),
-        stack_named([part._log_likelihood for part in parts], 0.0),
-        _soft_peaks=None if all(own is None for own in peaks) else stack(peaks, 0.0),
-    )
-    indexes = [part._labels.rows for part in parts]
-    if all(index is not None for index in indexes):
-        steps = steps._with_labels(RowLabels(indexes[0].append(indexes[1:])))  # pyright: ignore
-    evidence = from_runs(steps, Runs(range(len(parts)), sizes))
-    lengths = [len(p._indices) if p._lengths is None else p._lengths for p in parts]
-    known = concrete(lengths)
-    if known is not None and (known == sizes).all():
-        return evidence
-    # Some of the sequences came with padding of their own.
-    padded = dataclasses.replace(evidence._padded(), _lengths=as_int32(lengths))
-    return padded._with_labels(RowLabels(sequences=range(len(parts))))
 
 
 def _checked_lengths(lengths: Any) -> np.ndarray | Array:
