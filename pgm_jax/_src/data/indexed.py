@@ -43,7 +43,7 @@ def aligned(value: Any, index: "pd.Index", name: str, other: str) -> Any:
 
 def aligned_weights(weights: Any, labels: RowLabels, *, sequences: bool) -> Any:
     """Weights in the order of the rows or the sequences, if both have labels."""
-    index = None if labels.plates else labels.sequences if sequences else labels.rows
+    index: Any = None if labels.plates else labels.sequences if sequences else labels.rows
     if index_of(weights) is None or index is None or isinstance(index, range):
         return weights
     index = sys.modules["pandas"].Index(index) if sequences else index

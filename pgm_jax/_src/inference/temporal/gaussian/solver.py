@@ -136,7 +136,7 @@ class Kalman(SequenceSolver):
         """
         template, size, batch = model._template, size_of(vectors.state), steps.active.shape[1]
         varying = bool(forms_of(model).varying)
-        options = {"resumed": steps.resumed, "looking_back": looking_back}
+        options: dict[str, Any] = {"resumed": steps.resumed, "looking_back": looking_back}
         if self.linearization:
             run = functools.partial(
                 nonlinear.filtered,
