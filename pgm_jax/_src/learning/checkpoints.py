@@ -25,6 +25,7 @@ from jaxtyping import Array, UInt32
 from pgm_jax._src.atomic import replacing
 from pgm_jax._src.errors import FormatError
 from pgm_jax._src.inference.solver import Key, Solver
+from pgm_jax._src.learning.coded_state import coded_leaves, decoded_tree
 from pgm_jax._src.learning.dataset import Dataset
 from pgm_jax._src.learning.learner import learner_for
 from pgm_jax._src.learning.networks import Network, groups_of, templates_of
@@ -151,7 +152,7 @@ class Checkpoint:
             return None
         if not old and comparable and notes["optimizer"] != self._optimizer:
             return None
-        state = _unpacked(arrays, start._replace(memory=None) if old else start)
+        state = _unpacked_first_format(arrays, start) if old else _unpacked(arrays, start)
         if state is None or history.shape[:-1] != start.accepted.shape:
             return None
         own_start = not repeatable.drawn if old else notes["own_start"] == "True"
@@ -209,6 +210,21 @@ def _unpacked(arrays: list[np.ndarray], like: Any) -> Any:
     if [array.nbytes for array in arrays] != [plain(leaf).nbytes for leaf in leaves]:
         return None
     return jax.tree.unflatten(structure, list(map(_restored, arrays, leaves)))
+
+
+def _unpacked_first_format(arrays: list[np.ndarray], start: Any) -> Any:
+    """The same for format 1, which had no `memory`, and held zeros as codes."""
+    like = start._replace(memory=None)
+    bare = plain(like)
+    coded = _unpacked(arrays, coded_leaves(bare))
+    if coded is None:
+        return None
+    rest = map(np.asarray, coded)
+    fields = [
+        decoded_tree(field, rest, has_codes=name != "carry")
+        for name, field in bare._asdict().items()
+    ]
+    return jax.tree.map(lambda array, own: keyed(jnp.asarray(array), own), like._make(fields), like)
 
 
 def _reopened(state: Any, history: np.ndarray, start: Any) -> tuple[Any, np.ndarray]:

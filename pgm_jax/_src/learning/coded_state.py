@@ -3,7 +3,7 @@
 There each `LogLeaf` was one coded array, and the flat arrays of a network had no marks in them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -40,22 +40,30 @@ def coded_leaves(tree: Any) -> list[Any]:
     return list(map(coded, _parts(tree)))
 
 
-def decoded_tree(like: Any, coded: Sequence[Any], convert: Callable[[Any], Any]) -> Any:
-    """A tree like `like`, from leaves in coded form. `convert` makes each new array a leaf."""
+def decoded_tree(like: Any, coded: Iterator[np.ndarray], *, has_codes: bool) -> Any:
+    """A tree like `like`, from the next few leaves in coded form.
+
+    An optimiser's moments are laid out as parameters are, but a huge one is just a number.
+    """
+
+    def decode(array: np.ndarray, table: bool) -> LogLeaf:
+        return decode_leaf(array, table=table) if has_codes else LogLeaf.finite(array)
+
     leaves = []
-    for part, array in zip(_parts(like), coded, strict=True):
+    for part in _parts(like):
+        array = next(coded)
         if isinstance(part, LogLeaf):
-            leaves += map(convert, jax.tree.leaves(decode_leaf(np.asarray(array), table=False)))
+            leaves += jax.tree.leaves(decode(array, False))
         elif isinstance(part, _Flat):
-            array, marked = np.asarray(array), part.marks >= 0
-            leaf = decode_leaf(array[..., marked], table=part.table)
+            marked = part.marks >= 0
+            leaf = decode(array[..., marked], part.table)
             whole = np.zeros(part.array.shape, array.dtype)
             whole[..., part.values] = array
             whole[..., part.values[marked]], whole[..., part.marks[marked]] = (
                 leaf.values,
                 leaf.marks,
             )
-            leaves.append(convert(whole))
+            leaves.append(whole)
         else:
             leaves.append(array)
     return jax.tree.unflatten(jax.tree.structure(like), leaves)

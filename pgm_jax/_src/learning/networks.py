@@ -45,8 +45,6 @@ def log_entries(network: Network) -> Float[Array, " entries"]:
 
 def with_parameters(network: Any, tables: Array, stacks: Sequence[Any] = ()) -> Any:
     """The same structure around other log-tables and, if they are given, other stacks."""
-    if tables.dtype == bool:  # TEMPORARY
-        return _with_leaves(network, LogLeaf(tables, jnp.ones_like(tables)), stacks)
     return _with_leaves(network, LogLeaf.of(tables), stacks)
 
 

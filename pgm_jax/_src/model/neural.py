@@ -1,5 +1,6 @@
 """Distributions whose parameters come from a neural network."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple, final
@@ -17,6 +18,7 @@ from pgm_jax._src.numerics.arrays import as_float
 from pgm_jax._src.numerics.families.base import Family, rebatched
 from pgm_jax._src.numerics.families.outcomes import Categorical
 from pgm_jax._src.numerics.leaves import LogLeaf, is_log_leaf
+from pgm_jax._src.numerics.recording import Recording
 from pgm_jax._src.static import Static
 
 
@@ -34,6 +36,15 @@ class Skeleton(NamedTuple):
 
     structure: Any
     leaves: tuple[Any, ...]
+
+    def filled(self, parameters: Sequence[Array]) -> Any:
+        """The module with these parameters."""
+        arrays = iter(parameters)
+        leaves = (
+            next(arrays) if x is None else x.array if isinstance(x, Buffer) else x
+            for x in self.leaves
+        )
+        return jax.tree.unflatten(self.structure, leaves)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The tree structure of a module holds a sentinel of Equinox's, which a copy is not."""
@@ -64,7 +75,8 @@ class Neural(FamilyCPD):
         child: Real, or Discrete with `Categorical` or `Bernoulli`.
         parents: Real and Discrete, in any order.
         module: Any Equinox module or function. Its float arrays are parameters and the rest is
-            static. A function's closure is never trained.
+            static. What a function reads from its closure or from globals is never trained, and
+            is taken as it is when the CPD is built.
         family: A class from `pgm.families`.
         tie: CPDs of a network with the same `tie` share their module.
 
@@ -82,6 +94,7 @@ class Neural(FamilyCPD):
     family: type[Family] = eqx.field(static=True)
     _arrays: tuple[Array, ...]
     _rest: Skeleton = eqx.field(static=True)
+    _recording: Recording = eqx.field(static=True)
     _tie: str | None = eqx.field(static=True)
     _packed: ClassVar = False
 
@@ -103,32 +116,18 @@ class Neural(FamilyCPD):
         self._arrays = tuple(jnp.asarray(leaf) for leaf in leaves if eqx.is_inexact_array(leaf))
         self._rest = _skeleton(module, tuple(map(_static, leaves)))
         self.family, self._tie = family, tie
-
-    def __check_init__(self) -> None:
-        def probe(cpd: Neural) -> None:
-            values = [jnp.zeros(event_of(parent), int) for parent in self.parents]
-            features = cpd._features(values)
-            try:
-                output = cpd.module(features)
-            except (TypeError, ValueError) as error:
-                raise ValueError(
-                    f"The module of {self.child.name!r} is called on one row of its parents, of "
-                    f"shape {features.shape}, but it failed: {error}"
-                ) from error
-            member = cpd._member(output)
-            if isinstance(self.child, Discrete):
-                check_discrete_child(f"The family of {self.child.name!r}", self.child, member)
-
-        jax.eval_shape(probe, self)
+        row = [jax.ShapeDtypeStruct(event_of(parent), np.int32) for parent in self.parents]
+        features = jax.eval_shape(lambda *values: self._features(values), *row)
+        self._recording = Recording(self._call, self._arrays, features)
+        if isinstance(self.child, Discrete):
+            owner = f"The family of {self.child.name!r}"
+            check = functools.partial(check_discrete_child, owner, self.child)
+            jax.eval_shape(check, self._recording.shapes)
 
     @property
     def module(self) -> Any:
         """The module, with its current parameters."""
-        (structure, rest), arrays = self._rest, iter(self._arrays)
-        leaves = (
-            next(arrays) if x is None else x.array if isinstance(x, Buffer) else x for x in rest
-        )
-        return jax.tree.unflatten(structure, leaves)
+        return self._rest.filled(self._arrays)
 
     @property
     def num_parameters(self) -> int:
@@ -147,6 +146,17 @@ class Neural(FamilyCPD):
             for v, x in zip(self.parents, values, strict=True)
         ]
         return jnp.concatenate([jnp.zeros(0), *parts])
+
+    def _call(self, parameters: Sequence[Array], features: Array) -> Family:
+        """The distribution for one row."""
+        try:
+            output = self._rest.filled(parameters)(features)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"The module of {self.child.name!r} is called on one row of its parents, of "
+                f"shape {features.shape}, but it failed: {error}"
+            ) from error
+        return self._member(output)
 
     def _member(self, output: Any) -> Family:
         """The distribution that the module's output for one row stands for."""
@@ -184,7 +194,8 @@ class Neural(FamilyCPD):
         leading = jnp.broadcast_shapes(*(x.shape[: x.ndim - len(event)] for x, event in pairs))
         rows = [jnp.broadcast_to(x, leading + event).reshape(-1, *event) for x, event in pairs]
         members = jax.vmap(
-            lambda row: self._member(self.module(self._features(row))), axis_size=math.prod(leading)
+            lambda row: self._recording.replay(self._call, self._arrays, self._features(row)),
+            axis_size=math.prod(leading),
         )(rows)
         return rebatched(members, 1, leading)
 

@@ -41,8 +41,6 @@ class PackedTables(eqx.Module):
     @property
     def _tables(self) -> Array:
         """The unnormalised logarithms, with -inf for each zero that is not structural."""
-        if self._table_array.dtype == bool:  # TEMPORARY
-            return self._table_leaf.values
         return self._table_leaf.logs
 
 

@@ -19,7 +19,6 @@ MARK = 2.0**-90
 STAND_IN = 12.0
 """The size of the value that is kept in place of an infinite logarithm."""
 
-THRESHOLD = -1e12  # TEMPORARY
 _LARGEST_MARK = 2.0**-80
 _ROW_TOLERANCE = 1e-3
 

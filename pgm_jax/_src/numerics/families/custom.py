@@ -1,9 +1,11 @@
 """Families that users define."""
 
 import abc
+import functools
 from collections.abc import Collection
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +14,17 @@ from jaxtyping import Array, PRNGKeyArray
 from pgm_jax._src.numerics.arrays import as_float, concrete
 from pgm_jax._src.numerics.families.base import Family, Shape, Sums, Values
 from pgm_jax._src.numerics.families.newton import match_mean
-from pgm_jax._src.numerics.leaves import built, numbers
+from pgm_jax._src.numerics.leaves import numbers
+from pgm_jax._src.numerics.recording import Recording
+
+
+class Recordings(NamedTuple):
+    """What a family's own methods computed when one of its members was made."""
+
+    statistic: Recording
+    log_base: Recording
+    normalizer: Recording
+    draw: Recording | None
 
 
 class ExponentialFamily(Family):
@@ -36,6 +48,7 @@ class ExponentialFamily(Family):
     """
 
     _natural: Array
+    _recordings: Recordings = eqx.field(static=True)
     valid_natural: ClassVar[Any]
     """Any natural parameter inside the domain. Newton's method starts there."""
 
@@ -55,6 +68,14 @@ class ExponentialFamily(Family):
         self._natural = leaf if leaf.ndim else leaf[None]
         if self._natural.shape[-1:] != start.shape:
             raise ValueError(f"{owner} must end in the shape {start.shape}, not {leaf.shape}.")
+        value, one = (jax.ShapeDtypeStruct(s, leaf.dtype) for s in (self.event_shape, start.shape))
+        draws = type(self).draw is not ExponentialFamily.draw
+        self._recordings = Recordings(
+            Recording(self.sufficient_statistic, value),
+            Recording(self.log_base_measure, value),
+            Recording(self.log_normalizer, one),
+            Recording(self.draw, jax.eval_shape(jax.random.key, 0), one) if draws else None,
+        )
 
     def __check_init__(self) -> None:
         values = concrete(self._normalizers(self._natural))
@@ -134,7 +155,9 @@ class ExponentialFamily(Family):
         return cls()._broadcast(batch_shape)
 
     def _normalizer(self, natural: Array) -> Array:
-        return as_float(self.log_normalizer(natural)).reshape(())
+        return as_float(self._recordings.normalizer.replay(self.log_normalizer, natural)).reshape(
+            ()
+        )
 
     def _normalizers(self, natural: Array) -> Array:
         return jnp.vectorize(self._normalizer, signature="(d)->()")(natural)
@@ -145,10 +168,12 @@ class ExponentialFamily(Family):
         return results.reshape(x.shape[: x.ndim - len(self.event_shape)] + shape)
 
     def _statistic(self, x: Array) -> Array:
-        return self._each(self.sufficient_statistic, x, self._natural.shape[-1:])
+        statistic = functools.partial(self._recordings.statistic.replay, self.sufficient_statistic)
+        return self._each(statistic, x, self._natural.shape[-1:])
 
     def _log_base(self, x: Array) -> Array:
-        return self._each(self.log_base_measure, x, ())
+        log_base = functools.partial(self._recordings.log_base.replay, self.log_base_measure)
+        return self._each(log_base, x, ())
 
     def _supports(self, x: Array) -> Array:
         finite = jnp.isfinite(x).all(self._event_axes())
@@ -165,7 +190,9 @@ class ExponentialFamily(Family):
 
     def _draw(self, key: PRNGKeyArray, shape: Shape) -> Array:
         natural = self._broadcast(shape)._natural.reshape(-1, self._natural.shape[-1])
-        draws = jax.vmap(self.draw)(jax.random.split(key, len(natural)), natural)
+        recording = self._recordings.draw
+        draw = self.draw if recording is None else functools.partial(recording.replay, self.draw)
+        draws = jax.vmap(draw)(jax.random.split(key, len(natural)), natural)
         return as_float(draws).reshape(shape + self.event_shape)
 
     def _kl(self, other: Self) -> Array:
@@ -179,4 +206,5 @@ class ExponentialFamily(Family):
 @jax.jit
 def _matched(start: Any, mean: Array) -> Any:
     natural, converged = match_mean(start._normalizer, mean, start._natural)
-    return built(type(start), _natural=jnp.where(converged[..., None], natural, jnp.nan))
+    found = jnp.where(converged[..., None], natural, jnp.nan)
+    return eqx.tree_at(lambda family: family._natural, start, found)
