@@ -34,7 +34,7 @@ def test_em_reaches_an_optimum_that_few_rows_inform(seen, seed, precision):
     fit = pgm.fit(pair(), data, pgm.EM())
     assert fit.converged and np.diff(fit.history).min() >= 0
     np.testing.assert_allclose(fit.model["b"].probs, best, atol=2e-3)
-    assert fit.history[-1] == pytest.approx(pgm.log_prob(fit.model, data).sum(), 1e-5)
+    assert fit.history[-1] == pytest.approx(float(pgm.log_prob(fit.model, data).sum()), 1e-5)
 
 
 @pytest.mark.parametrize("tolerance", [1e-8, 1e-6, 1e-30])

@@ -14,12 +14,16 @@ from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import Discrete, Real, Variable
 from pgm_jax._src.learning.network_statistics import RowWeights
 from pgm_jax._src.learning.networks import other_names
+from pgm_jax._src.numerics.spread import compact_width
 
 _MOST_ROWS = 2048
 _LLOYD_STEPS = 8
 _TRIALS = 3
 _SPREAD = 0.01
-"""The weight of the copies of a row that go to other clusters, so that none starts degenerate."""
+"""The weight of the copies of a row that go to other clusters, so that none starts degenerate.
+
+It falls with the square of the distance, or a far cluster would swamp the variances of the others.
+"""
 
 
 def completed(
@@ -38,10 +42,13 @@ def completed(
     most = max([1, *(schema[n].cardinality for n in relatives if n in schema.columns)])
     copies = 1 + min(most, math.ceil(64 * most / len(total)))
     indices, reals = jnp.broadcast_to(rows._indices, (copies, *rows._indices.shape)), {}
+    nearness = jnp.ones((copies, len(total)))
     for (name, family), own_key in zip(relatives.items(), keys, strict=True):
-        variable, features = schema[name], _features(rows, family, total)
+        variable = schema[name]
+        features = _features(rows, family, total, by_detail=isinstance(variable, Discrete))
         if isinstance(variable, Discrete):
-            states = _states(variable, features, total, copies, own_key)
+            states, near = _states(variable, features, total, copies, own_key)
+            nearness = jnp.where(rows[name] < 0, jnp.minimum(nearness, near), nearness)
             states = jnp.where(rows[name] < 0, states, rows[name])
             indices = indices.at[..., schema.columns[name]].set(states.astype(indices.dtype))
         else:
@@ -55,7 +62,7 @@ def completed(
             # A Gaussian vector with any gap would not be counted.
             mean = _centred(values, total)[1].reshape(variable.shape)
             reals[variable.name] = jnp.where(jnp.isnan(values), mean, values)
-    shares = jnp.full((copies, 1), _SPREAD / (copies - 1)).at[0].set(1 - _SPREAD)
+    shares = (nearness * _SPREAD / (copies - 1)).at[0].set(1 - _SPREAD)
     filled = dataclasses.replace(
         rows,
         _keys=all_keys(schema),
@@ -87,13 +94,22 @@ def _centred(values: Array, weights: Array) -> tuple[Array, Array, Array]:
     return centred, mean, jnp.where(variance > 0, variance, 1)
 
 
-def _features(rows: Evidence, variables: list[Variable], weights: Array) -> Float[Array, "rows d"]:
-    """The real variables side by side, each with mean 0 and total variance 1."""
+def _features(
+    rows: Evidence, variables: list[Variable], weights: Array, *, by_detail: bool
+) -> Float[Array, "rows d"]:
+    """The real variables side by side, each with mean 0 and total variance 1.
+
+    With `by_detail`, one that has clusters far apart is scaled by less, so that those which are
+    close still count for more than the noise in another variable.
+    """
     parts = [jnp.zeros((len(weights), 0))]
-    for variable in dict.fromkeys(variables):
-        if isinstance(variable, Real):
-            centred, _, variance = _centred(rows[variable], weights)
-            parts.append(centred / jnp.sqrt(variance))
+    reals = [variable for variable in dict.fromkeys(variables) if isinstance(variable, Real)]
+    for variable in reals:
+        centred, _, variance = _centred(rows[variable], weights)
+        if by_detail and len(reals) > 1:
+            widths = compact_width(rows[variable], weights)
+            variance = jnp.minimum(variance, jnp.sum(widths**2))
+        parts.append(centred / jnp.sqrt(variance))
     return lax.stop_gradient(jnp.concatenate(parts, -1))
 
 
@@ -106,15 +122,21 @@ def _picks(odds: Float[Array, " rows"], uniforms: Array) -> Array:
 
 def _states(
     variable: Discrete, features: Array, weights: Array, copies: int, key: PRNGKeyArray
-) -> Int[Array, "copies rows"]:
-    """The cluster of each row, if rows differ, and then states in rotation from a random one."""
+) -> tuple[Int[Array, "copies rows"], Float[Array, "copies rows"]]:
+    """The cluster of each row, if rows differ, and then states in rotation from a random one.
+
+    With them, how near the row is to each of those clusters, from 0 to 1.
+    """
     count = variable.cardinality
     seeds, rest = jnp.split(
         jax.random.uniform(key, (_TRIALS * count + len(weights),)), [_TRIALS * count]
     )
     states = ((rest * count).astype(int) + jnp.arange(copies)[:, None]) % count
-    clusters = _clusters(features, weights, seeds.reshape(count, _TRIALS))
-    return states.at[0].set(jnp.where(features.any(), clusters, states[0]))
+    distances = _cluster_distances(features, weights, seeds.reshape(count, _TRIALS))
+    states = states.at[0].set(jnp.where(features.any(), distances.argmin(-1), states[0]))
+    typical = lax.stop_gradient(jnp.average(distances.min(-1), weights=weights))
+    own = jnp.take_along_axis(distances.T, states, 0)
+    return states, jnp.where(typical > 0, typical / jnp.maximum(own, typical), 1)
 
 
 def _filled(
@@ -128,14 +150,15 @@ def _filled(
     return jnp.where(jnp.isnan(values), guess.reshape(values.shape), values)
 
 
-def _clusters(
+def _cluster_distances(
     points: Float[Array, "rows d"], weights: Array, uniforms: Float[Array, "count trials"]
-) -> Int[Array, " rows"]:
-    """k-means from greedy k-means++ seeds."""
+) -> Float[Array, "rows count"]:
+    """The squared distances to the centres of k-means, from greedy k-means++ seeds."""
     lengths, weights = jnp.sum(points**2, -1), lax.stop_gradient(weights)
 
     def distances(centres: Array) -> Array:
-        return jnp.maximum(lengths[:, None] - 2 * points @ centres.T + jnp.sum(centres**2, -1), 0)
+        # Expanded into a matrix product, this would lose close clusters beside a far one.
+        return jnp.sum((points[:, None] - centres) ** 2, -1)
 
     def seed(nearest: Array, uniforms: Array) -> tuple[Array, Array]:
         odds = weights * nearest
@@ -148,8 +171,10 @@ def _clusters(
     def lloyd(_: Array, centres: Array) -> Array:
         members = jax.nn.one_hot(distances(centres).argmin(-1), len(centres)) * weights[:, None]
         sizes = members.sum(0)[:, None]
-        return jnp.where(sizes > 0, members.T @ points / sizes, centres)
+        return jnp.where(
+            sizes > 0, jnp.matmul(members.T, points, precision="highest") / sizes, centres
+        )
 
     farthest = jnp.full_like(lengths, 4 * lengths.max())
     _, centres = lax.scan(seed, farthest, uniforms)
-    return distances(lax.fori_loop(0, _LLOYD_STEPS, lloyd, centres)).argmin(-1)
+    return distances(lax.fori_loop(0, _LLOYD_STEPS, lloyd, centres))

@@ -1,5 +1,6 @@
 """From the columns of a table to variables, and to their distributions given a class."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,13 +14,17 @@ from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.labels import NUMERAL
 from pgm_jax._src.data.variables import Discrete, Names, Real, Variable, name_of, names_of
 from pgm_jax._src.learning.priors import AddedVariance, Pseudocount, checked_amount
+from pgm_jax._src.learning.shards import automatically
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.model.linear_gaussian import LinearGaussian
 from pgm_jax._src.model.parametric import Parametric
 from pgm_jax._src.model.table import Table
+from pgm_jax._src.numerics.arrays import concrete
 from pgm_jax._src.numerics.families.base import Family
 from pgm_jax._src.numerics.families.normal import Gaussian, MultivariateNormal, Normal
 from pgm_jax._src.numerics.families.outcomes import Categorical, Outcomes
+from pgm_jax._src.numerics.sharding import Split, split_of
+from pgm_jax._src.numerics.spread import compact_width
 from pgm_jax._src.wording import listed
 
 Families = type[Family] | Mapping[Any, type[Family]] | None
@@ -94,16 +99,16 @@ def smoothing_priors(
     """Pseudocounts for all that is counted, and a little more variance for each Gaussian."""
     counts = Pseudocount(smoothing)
     share = checked_amount(variance_smoothing, "variance_smoothing")
-    priors = {}
+    priors, scale = {}, functools.cache(lambda name: _squared_scale(data[name], weights))
     for cpd in cpds:
         name, kind = cpd.child.name, getattr(cpd, "distribution", None)
         if isinstance(cpd, Table) or isinstance(kind, Outcomes):
             priors[name] = counts
         elif share and isinstance(cpd, LinearGaussian):
-            columns = [_variance(data[v], weights) for v in (*cpd.parents[1:], cpd.child)]
+            columns = [scale(v.name) for v in (*cpd.parents[1:], cpd.child)]
             priors[name] = AddedVariance(share * jnp.stack(columns))
         elif share and isinstance(kind, Gaussian):
-            variance = share * _variance(data[name], weights)
+            variance = share * scale(name)
             priors[name] = AddedVariance(variance[..., None] if type(kind) is Normal else variance)
     return priors
 
@@ -112,13 +117,29 @@ def _stated(wanted: Iterable[str | Variable]) -> set[str]:
     return {variable.name for variable in wanted if isinstance(variable, Discrete | Real)}
 
 
+def _squared_scale(values: Array, weights: Array) -> Array:
+    """The variance of each coordinate, or less if it comes of clusters that lie far apart."""
+    on_host = concrete(values), concrete(weights)
+    if on_host[0] is None or on_host[1] is None:
+        widths = _widths(split_of((values, weights), weights.shape), values, weights)
+    else:
+        widths = compact_width(*on_host)
+    return _variance(values, weights, widths)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _widths(split: Split | None, values: Array, weights: Array) -> Array:
+    return automatically(split, compact_width, values, weights)
+
+
 @jax.jit
-def _variance(values: Array, weights: Array) -> Array:
-    """That of each coordinate. A constant one takes the largest of the others, or 1."""
+def _variance(values: Array, weights: Array, widths: Array) -> Array:
+    """At most the squared width. A constant coordinate takes the largest of the others, or 1."""
     seen = jnp.isfinite(values)
     shares = jnp.where(seen, jnp.expand_dims(weights, range(1, values.ndim)), 0)
     shares /= jnp.maximum(shares.sum(0), np.finfo(np.float32).tiny)
     anchor = jnp.where(shares > 0, values, -jnp.inf).max(0)
     values = jnp.where(shares > 0, values - anchor, 0)
     variance = jnp.sum(shares * (values - jnp.sum(shares * values, 0)) ** 2, 0)
+    variance = jnp.minimum(variance, widths**2)
     return jnp.where(variance > 0, variance, jnp.where(variance.max() > 0, variance.max(), 1))

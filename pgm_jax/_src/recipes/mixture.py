@@ -53,6 +53,7 @@ def mixture(
         smoothing: Added to each count of a categorical, Bernoulli or multinomial feature.
         variance_smoothing: The share of a Gaussian feature's overall variance that is added to
             its variance in each component, which keeps one from collapsing onto a single row.
+            Wide empty stretches between clusters do not count towards that variance.
         weights: One for each row.
         key: For the random start. The default is a fixed one.
         progress: As for `fit`.

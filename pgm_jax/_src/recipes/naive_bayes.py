@@ -47,7 +47,7 @@ def naive_bayes(
             Without one, labels and small whole numbers get a `Table`, and other numbers `Normal`.
         smoothing: Added to each count of a categorical, Bernoulli or multinomial feature.
         variance_smoothing: The share of a Gaussian feature's overall variance that is added to
-            its variance in each class.
+            its variance in each class. Wide empty stretches do not count towards the first.
         weights: One for each row.
 
     >>> words = np.array([[2, 0, 0], [1, 1, 0], [0, 1, 3]])
