@@ -50,7 +50,6 @@ class Acceleration(NamedTuple):
         extra: What the candidate adds to that step.
         length: The share of the quasi-Newton step that this is, or 0 for plain EM.
         active: Whether EM has been seen to crawl.
-        tolerance: That of the fit, for each row.
     """
 
     step: Vector
@@ -58,18 +57,15 @@ class Acceleration(NamedTuple):
     extra: Vector
     length: Float[Array, ""]
     active: Bool[Array, ""]
-    tolerance: Float[Array, ""]
     secants: Secants
     progress: Progress
 
     @classmethod
-    def start(cls, parameters: Vector, pairs: int, tolerance: float) -> "Acceleration":
+    def start(cls, parameters: Vector, pairs: int) -> "Acceleration":
         zero = jnp.zeros_like(parameters)
         secants = Secants(*jnp.zeros((3, pairs, zero.size), zero.dtype))
         length, active = jnp.zeros(()), jnp.array(False)
-        return cls(
-            zero, zero, zero, length, active, jnp.array(tolerance), secants, Progress.start()
-        )
+        return cls(zero, zero, zero, length, active, secants, Progress.start())
 
 
 def is_improvement(
@@ -99,6 +95,7 @@ def advanced(
     objective: Float[Array, ""],
     count: Float[Array, ""],
     number: Int[Array, ""],
+    tolerance: float,
 ) -> tuple[Acceleration, Float[Array, ""]]:
     """After step `number`, which was kept: the next trial, and the objective left to gain."""
     # Twice what a step of plain EM is sure to gain.
@@ -107,7 +104,7 @@ def advanced(
     rate = jnp.sqrt(decrement / jnp.where(earlier > 0, earlier, jnp.inf))
     # A slow direction can hide behind quicker ones, and the more rows, the slower it can be.
     hidden = decrement * jnp.clip(count / 10, 1e2, 1e5) / 2
-    ends_soon = (rate < 0.99) & (hidden * rate ** (2 * _SOON) <= memory.tolerance * count)
+    ends_soon = (rate < 0.99) & (hidden * rate ** (2 * _SOON) <= tolerance * count)
     active = memory.active | ((number >= PLAIN_STEPS) & (rate > _CRAWL) & ~ends_soon)
 
     secants, flat = _with_secant(memory, slope, move, active)
@@ -125,9 +122,7 @@ def advanced(
     stalled = (progress.idle_steps >= _PATIENCE) & (decrement <= rounding_error(objective, count))
     exact = decrement <= count * jnp.finfo(decrement.dtype).eps ** 2
     left = jnp.where(stalled | exact, 0, jnp.where(unknown, jnp.inf, left))
-    memory = Acceleration(
-        slope.step, slope.gradient, extra, length, active, memory.tolerance, secants, progress
-    )
+    memory = Acceleration(slope.step, slope.gradient, extra, length, active, secants, progress)
     return memory, jnp.where(slope.growing, jnp.inf, left)
 
 

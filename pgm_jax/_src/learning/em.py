@@ -1,7 +1,7 @@
 """Expectation-maximisation."""
 
 import functools
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -94,15 +94,15 @@ class EM(Method):
         for network, own in zip(problem.learner.networks(model), rules, strict=True):
             check_closed_form(network, own, "EM")
         restarts = 1 if problem.complete else self.restarts
-        given, budget = (problem, solver), memory_budget(solver)
+        given, budget = Given(problem, solver, self.tolerance), memory_budget(solver)
         # Complete data takes one step, and the noise of a sampler cannot be extrapolated.
         noisy = solver is not None and solver._stochastic
-        plain = not self.tolerance or problem.complete or noisy
+        plain = problem.complete or noisy
         step, pairs = (_step, 0) if plain else (_accelerated_step, _secant_pairs(model, budget))
 
         def run(numbers: Any, oversight: Oversight) -> tuple[loop.State, Array]:
             starts = starting_points(model, problem, None if restarts == 1 else numbers)
-            state = _initial_state(starts, problem, self.tolerance, pairs, numbers.ndim > 0)
+            state = _initial_state(starts, problem, pairs, numbers.ndim > 0)
             return loop.run(
                 step,
                 given,
@@ -116,13 +116,13 @@ class EM(Method):
 
         at_once = oversight.checkpoint and oversight.checkpoint.runs()
         if restarts > 1 and not at_once:
-            one = _initial_state.eval_shape(model, problem, self.tolerance, pairs, False)
+            one = _initial_state.eval_shape(model, problem, pairs, False)
             at_once = runs_that_fit(step, given, one, budget)
         # A new array is traced within `jit`, even where no argument is.
         traced = restarts > 1 and is_traced((model, given, jnp.zeros(())))
         state, history = best_of(run, restarts, at_once or 1, oversight, traced)
         fitted = state.parameters
-        if not plain and is_traced(fitted):
+        if self.tolerance and not plain and is_traced(fitted):
             skipped = state.memory.active & state.converged
             fitted = _at_fixed_point(self.steps, given, fitted, skipped)
         ok = ~state.diverged
@@ -134,23 +134,26 @@ class EM(Method):
         return Fit(fitted, solver, history, state.converged, ok, state.report)
 
 
-Given = tuple[Problem, Solver | None]
+class Given(NamedTuple):
+    """What every step is given."""
+
+    problem: Problem
+    solver: Solver | None
+    tolerance: float
 
 
 def _secant_pairs(model: Any, budget: int) -> int:
     """How many moves to remember. Each takes three copies of the parameters."""
     size = sum(leaf.size for leaf in jax.tree.leaves(model))
-    return int(np.clip(min(2**20, budget // 256) // max(size, 1), 1, 8))
+    return int(np.clip(min(2**19, budget // 256) // max(size, 1), 1, 8))
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
-def _initial_state(
-    starts: Any, problem: Problem, tolerance: float, pairs: int, stacked: bool
-) -> loop.State:
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _initial_state(starts: Any, problem: Problem, pairs: int, stacked: bool) -> loop.State:
     def one(model: Any) -> loop.State:
         networks = problem.learner.networks(model)
         nothing = [NetworkStatistics.by_name(n, jnp.zeros_like(n._tables), {}) for n in networks]
-        memory = Acceleration.start(as_vector(networks), pairs, tolerance) if pairs else None
+        memory = Acceleration.start(as_vector(networks), pairs) if pairs else None
         return loop.initial_state(model, None, tuple(map(unvisited, networks, nothing)), memory)
 
     return jax.vmap(one)(starts) if stacked else one(starts)
@@ -161,7 +164,7 @@ def _step(given: Given, state: loop.State) -> loop.Step:
 
 
 def _plain_step(given: Given, state: loop.State) -> tuple[loop.Step, tuple[NetworkStatistics, ...]]:
-    (problem, solver), model = given, state.candidate
+    (problem, solver, _), model = given, state.candidate
     learner, data = problem.learner, problem.data
     networks = learner.networks(model)
     key = jax.random.fold_in(problem.key, state.accepted)
@@ -192,11 +195,20 @@ def _plain_step(given: Given, state: loop.State) -> tuple[loop.Step, tuple[Netwo
 
 
 def _accelerated_step(given: Given, state: loop.State) -> loop.Step:
-    problem, memory = given[0], state.memory
-    networks_of, count = problem.learner.networks, problem.count
-    # Compiled apart from what follows, a plain step rounds as it does with no tolerance.
-    found, parts = lax.optimization_barrier(_plain_step(given, state))
+    found, parts = _plain_step(given, state)
+    found = found._replace(memory=state.memory, kept=jnp.array(True))
+    # One program serves every tolerance, so that plain steps round alike with and without one.
+    return lax.cond(
+        given.tolerance > 0, lambda: _extrapolated(given, state, found, parts), lambda: found
+    )
 
+
+def _extrapolated(
+    given: Given, state: loop.State, found: loop.Step, parts: tuple[NetworkStatistics, ...]
+) -> loop.Step:
+    """Keep or drop the candidate that a plain step has scored, and choose the next."""
+    problem, memory = given.problem, state.memory
+    networks_of, count = problem.learner.networks, problem.count
     earlier, current, successors = map(
         networks_of, lax.stop_gradient((state.parameters, state.candidate, found.successor))
     )
@@ -208,7 +220,7 @@ def _accelerated_step(given: Given, state: loop.State) -> loop.Step:
     trial = memory.length > 0
     better = found.sound & all_finite(successors)
     kept = ~trial | (better & is_improvement(memory, here, move, before, after, count))
-    onward, left = advanced(memory, here, move, after, count, state.accepted)
+    onward, left = advanced(memory, here, move, after, count, state.accepted, given.tolerance)
     onward = onward._replace(extra=limited(successors, onward.extra, here.step))
 
     # A failed trial is moved back towards the step of plain EM that it had extended.

@@ -156,7 +156,7 @@ def _advance(step: StepFunction, problem: Any, state: State, tolerance: Array | 
         diverged=state.diverged,
         memory=found.memory,
     )
-    stopped = state._replace(diverged=jnp.array(True))
+    stopped = state._replace(diverged=jnp.array(True), memory=found.memory)
     return jax.tree.map(
         lambda new, old: jnp.where(sound, new, old).astype(old.dtype), moved, stopped
     )
