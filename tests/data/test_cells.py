@@ -200,6 +200,11 @@ def test_a_misspelt_column_is_refused_and_an_unrelated_one_is_not(frame):
     assert model.encode(data).keys() == ("x",)
 
 
+def neural(buffer):
+    module = jax.tree_util.Partial(lambda weights, x: jnp.sum(weights) * x, buffer)
+    return pgm.Neural(pgm.Real("y"), [X], module, family=pgm.families.Poisson)
+
+
 def aligned_buffer(values):
     """JAX shares the memory of an array only if it starts at a multiple of 64 bytes."""
     memory = np.empty(values.nbytes + 64, np.uint8)
@@ -224,6 +229,7 @@ def aligned_buffer(values):
         ((64,), False, lambda b: pgm.LinearGaussian(pgm.Real("v", 64), bias=b)),
         ((64,), False, lambda b: pgm.families.Normal(b, variance=b)),
         ((64,), False, pgm.families.Poisson),
+        ((64,), False, neural),
     ],
 )
 def test_nothing_keeps_the_callers_buffer(precision, shape, integers, build):

@@ -112,7 +112,8 @@ class Neural(FamilyCPD):
             raise TypeError(f"{owner} needs a class such as families.Normal, not {family!r}.")
         if not callable(module):
             raise TypeError(f"{owner} needs a module that can be called, not {module!r}.")
-        leaves = jax.tree.leaves(module)
+        # NumPy arrays are copied, since the caller may write to them later.
+        leaves = [x.copy() if isinstance(x, np.ndarray) else x for x in jax.tree.leaves(module)]
         self._arrays = tuple(jnp.asarray(leaf) for leaf in leaves if eqx.is_inexact_array(leaf))
         self._rest = _skeleton(module, tuple(map(_static, leaves)))
         self.family, self._tie = family, tie
