@@ -91,6 +91,8 @@ class Split:
         """
         rank = self.offset.ndim + 1
         totals = totals.reshape(*totals.shape[:rank], math.prod(totals.shape[rank:]))
+        part = self.parts.repeats[len(self._messages)]
+        totals = part.ranked_by_atoms(self.model, self.evidence, totals)
         possible = (totals > -jnp.inf).all(-1)
         finite = jnp.where(possible[..., None], totals, 0)
         best = jnp.where(possible, finite.sum(-1), -jnp.inf).argmax(-1)
