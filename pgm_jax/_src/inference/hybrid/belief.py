@@ -101,7 +101,7 @@ class Mixed(Belief):
 
     def _over_rows(self, f: Callable[["Mixed", Rows], Any]) -> Any:
         """`f` gives arrays that lead with the rows. Axes that `vmap` put first are mapped again."""
-        if self.network._tables.ndim > 1:
+        if self.network._table_array.ndim > 1:
             return jax.vmap(lambda belief: belief._over_rows(f))(self)
         rows = Rows(self.network, self.evidence)
         return jax.tree.map(lambda x: _where_ok(self.ok, x), rows.unflattened(f(self, rows)))

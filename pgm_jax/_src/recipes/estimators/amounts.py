@@ -39,7 +39,7 @@ def log_posterior(model: BayesianNetwork, X: Any) -> np.ndarray:
     multinomial = isinstance(model._structure.templates["x"].distribution, Multinomial)
     scores = _multinomial_scores(logs, X) if multinomial else _poisson_scores(logs, X)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return special.log_softmax(scores + np.log(prior), 1).astype(model._tables.dtype)
+        return special.log_softmax(scores + np.log(prior), 1).astype(model._table_array.dtype)
 
 
 def _multinomial_scores(log_probs: np.ndarray, X: Any) -> np.ndarray:
