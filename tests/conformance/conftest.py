@@ -5,8 +5,6 @@ import itertools
 import pytest
 
 import pgm_jax as pgm
-from pgm_jax._src.inference.exact import program
-from pgm_jax._src.structure.contraction import circuit
 from tests.conformance.oracle import random_case
 
 CASES = {
@@ -46,12 +44,15 @@ def case(request):
 
 @pytest.fixture
 def solver(request, monkeypatch):
-    """Small models would otherwise never reach the paths that large ones take."""
+    """Small models would otherwise never reach the paths that large ones take.
+
+    These three thresholds are the only private names that the conformance suite uses.
+    """
     if request.param != "default":
-        monkeypatch.setattr(program, "_LOAD", 8)
+        monkeypatch.setattr("pgm_jax._src.inference.exact.program._LOAD", 8)
     if request.param == "dense steps":
-        monkeypatch.setattr(circuit, "DENSE_STEP", -2)
-        monkeypatch.setattr(circuit, "_DENSE_ENTRY", 0.4)
+        monkeypatch.setattr("pgm_jax._src.structure.contraction.circuit.DENSE_STEP", -2)
+        monkeypatch.setattr("pgm_jax._src.structure.contraction.circuit._DENSE_ENTRY", 0.4)
     return SOLVERS[request.param]
 
 

@@ -1,4 +1,8 @@
-"""Every approximate solver against enumeration, within the error that it reports itself."""
+"""The approximate solvers for Discrete variables against enumeration.
+
+Samplers are held to the error that they report. Mean field is held to the product distribution that
+coordinate ascent on the enumerated joint arrives at. `test_samplers.py` has the Real variables.
+"""
 
 import functools
 from typing import NamedTuple
@@ -7,6 +11,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import entr, softmax
 
 import pgm_jax as pgm
 from tests.conformance.oracle import marginal, random_case
@@ -36,22 +41,20 @@ CASES = {
 
 
 class Line(NamedTuple):
-    """A solver, and what it claims. A `bound` is under log Z by the solver's KL divergence."""
+    """A solver, and what it claims. A `factorized` one answers with independent variables."""
 
     solver: object
     cases: tuple = tuple(CASES)
     verbs: tuple = VERBS
-    bound: bool = False
+    factorized: bool = False
 
 
 # A solver joins the suite by a line here.
 SOLVERS = {
     "belief propagation": Line(pgm.BeliefPropagation(), cases=("directed tree",)),
-    "mean field": Line(pgm.MeanField(), cases=("undirected loops",), bound=True),
+    "mean field": Line(pgm.MeanField(), cases=("undirected loops",), factorized=True),
     "gibbs": Line(pgm.Gibbs(samples=400, warmup=100), verbs=("infer", "mode", "sample")),
     "importance sampling": Line(pgm.ImportanceSampling(8192)),
-    "nuts": Line(pgm.NUTS(), cases=("directed tree",), verbs=("infer",)),
-    "variational": Line(pgm.Variational(), cases=("undirected loops",), verbs=("infer",)),
 }
 
 
@@ -88,25 +91,46 @@ def posterior_of(name, case_name):
     return widest, asked(pgm.infer, name, case_name, joint=[[f"v{v}" for v in widest]])
 
 
+def mean_field(joint, start):
+    """The product of marginals at which coordinate ascent settles, scaled by its bound on Z."""
+    logs, marginals = np.where(joint > 0, np.log(joint), -1e30), list(start)
+    for _ in range(200):
+        for v in range(joint.ndim):
+            others = functools.reduce(
+                np.multiply.outer,
+                [np.ones(len(q)) if u == v else q for u, q in enumerate(marginals)],
+            )
+            marginals[v] = softmax(np.einsum(others * logs, range(joint.ndim), [v]))
+    product = functools.reduce(np.multiply.outer, marginals)
+    return product * np.exp(np.sum(product * logs) + entr(product).sum())
+
+
+@functools.cache
+def targets(name, case_name):
+    """The unnormalised joint that the solver should describe, in each possible row."""
+    joints = question(case_name)[2][:5]
+    if not SOLVERS[name].factorized:
+        return joints
+    # Zeros make for several optima. From the solver's marginals, the oracle stays only at one.
+    probs = np.float64(posterior_of(name, case_name)[1].probs())
+    ends = np.cumsum(CASES[case_name].sizes)[:-1]
+    return [mean_field(j, np.split(p, ends)) for j, p in zip(joints, probs, strict=False)]
+
+
 def errors(name, case_name):
     """How far a probability and log Z may be out in each possible row, by the solver's account."""
-    posterior, joints = posterior_of(name, case_name)[1], question(case_name)[2]
-    if SOLVERS[name].bound:
-        divergence = np.log([joint.sum() for joint in joints[:5]]) - posterior.log_partition[:5]
-        assert (divergence > -1e-5).all()
-        return np.sqrt(np.abs(divergence) / 2) + 1e-4, divergence + 1e-5  # Pinsker's inequality
+    posterior = posterior_of(name, case_name)[1]
     if posterior.standard_error is None:
+        assert (posterior.residual[:5] < 1e-4).all()
         return (10 * posterior.residual[:5] + 1e-5,) * 2
     assert (posterior.standard_error[:5] < 0.03).all()
-    spread = posterior.log_partition_error
-    return 5 * posterior.standard_error[:5] + 1e-5, None if spread is None else 5 * spread[
-        :5
-    ] + 1e-5
+    error, spread = 5 * posterior.standard_error[:5] + 1e-5, posterior.log_partition_error
+    return error, None if spread is None else 5 * spread[:5] + 1e-5
 
 
 @crossed("infer")
 def test_marginals_joints_and_log_partition(name, case_name):
-    (scope, posterior), joints = posterior_of(name, case_name), question(case_name)[2]
+    (scope, posterior), joints = posterior_of(name, case_name), targets(name, case_name)
     error, log_error = errors(name, case_name)
     assert_array_equal(posterior.ok, [True] * 5 + [False] * 2)
     probs, table = posterior.probs(), np.asarray(posterior.probs(*(f"v{v}" for v in scope)))
@@ -131,12 +155,12 @@ def test_mode(name, case_name):
     for chosen, score, joint in zip(states, found.log_score, joints[:5], strict=False):
         assert_allclose(score, np.log(joint[tuple(chosen)]), atol=1e-5)
         rivals = [joint[(*chosen[:v], slice(None), *chosen[v + 1 :])].max() for v in range(6)]
-        assert score > np.log(max(rivals) if SOLVERS[name].bound else joint.max()) - 1e-5
+        assert score > np.log(max(rivals) if SOLVERS[name].factorized else joint.max()) - 1e-5
 
 
 @crossed("sample")
 def test_sample(name, case_name):
-    draws, joints = asked(pgm.sample, name, case_name, shape=(30, 100)), question(case_name)[2]
+    draws, joints = asked(pgm.sample, name, case_name, shape=(30, 100)), targets(name, case_name)
     assert_array_equal(draws.ok, np.broadcast_to([True] * 5 + [False] * 2, (30, 100, 7)))
     states, error = np.asarray(draws.indices).reshape(3000, 7, 6), errors(name, case_name)[0]
     assert (states[:, 5:] == -1).all()
@@ -149,7 +173,8 @@ def test_sample(name, case_name):
 
 @crossed("grad")
 def test_the_gradient_of_log_partition_is_the_marginal(name, case_name):
-    (rows, soft, joints), model = question(case_name), CASES[case_name].model()
+    (rows, soft, _), model = question(case_name), CASES[case_name].model()
+    joints = targets(name, case_name)
 
     def total(model, soft):
         evidence = model.encode(rows[:6], log_likelihood={"v1": soft})
@@ -160,3 +185,17 @@ def test_the_gradient_of_log_partition_is_the_marginal(name, case_name):
     assert not by_soft[5].any()
     for found, joint, error in zip(by_soft, joints, errors(name, case_name)[0], strict=False):
         assert_allclose(found, marginal(joint, 1), atol=error)
+
+
+def test_mean_field_finds_the_only_optimum_of_weak_couplings():
+    """Here the oracle starts from uniform marginals, and owes nothing to the solver."""
+    case = random_case(7, directed=False)
+    case.sizes, case.scopes = [2, 3, 2, 3], [(0, 1), (1, 2), (2, 3), (3, 0), (0, 2)]
+    rng = np.random.default_rng(0)
+    case.tables = [np.exp(rng.normal(0, 0.7, np.take(case.sizes, s))) for s in case.scopes]
+    joint, posterior = case.joint(), pgm.infer(case.model(), solver=pgm.MeanField())
+    best = mean_field(joint, [np.full(size, 1 / size) for size in case.sizes])
+    exact, expected = (np.concatenate([marginal(j, v) for v in range(4)]) for j in (joint, best))
+    assert np.abs(exact - expected).max() > 0.01
+    assert_allclose(posterior.probs(), expected, atol=1e-4)
+    assert_allclose(posterior.log_partition, np.log(best.sum()), atol=1e-5)

@@ -45,23 +45,25 @@ def check_fit(name, gaps, method, tolerance):
     assert max(jax.tree.leaves(distances)) > 4 * tolerance
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+def networks(*every_run):
+    """All of them, with `pytest -m exhaustive` for those that are not named."""
+    marked = [
+        pytest.param(n, marks=[pytest.mark.exhaustive] * (n not in every_run)) for n in NETWORKS
+    ]
+    return pytest.mark.parametrize("name", marked)
+
+
+@networks(*NETWORKS)
 def test_closed_form(name):
     check_fit(name, 0, pgm.ClosedForm(), 1e-4)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@networks("conditional Gaussian", "plates that share a state", "hidden Markov", "linear dynamics")
 def test_em_with_gaps(name):
     check_fit(name, 0.2, pgm.EM(), 0.02)
 
 
-EVERY_RUN = ("conditional Gaussian", "chain along a plate", "hidden Markov")
-
-
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(n, marks=[pytest.mark.exhaustive] * (n not in EVERY_RUN)) for n in NETWORKS],
-)
+@networks("chain along a plate")
 def test_gradient_with_gaps(name):
     check_fit(name, 0.2, pgm.Gradient(), 0.02)
 
