@@ -91,6 +91,12 @@ def mixture(mesh):
     fits_alike(mesh, model, {"x": POINTS[:200]}, pgm.EM(3, tolerance=0), tolerance=1e-3)
 
 
+def gammas(mesh):
+    """Their statistics are taken about a mean, so they merge but do not simply add."""
+    model = pgm.BayesianNetwork([pgm.Parametric(X, [], pgm.families.Gamma(1.0))])
+    fits_alike(mesh, model, {"x": POINTS[:200]}, pgm.ClosedForm(), tolerance=1e-3)
+
+
 def sequences(mesh):
     model = pgm.DynamicNetwork([table(A)], [table(A, A.prev), table(B, A)])
     data = model.encode({"b": WHOLE[:70, 0].reshape(10, 7)}, lengths=np.arange(10) % 7 + 1)

@@ -25,6 +25,7 @@ CASES = [
     "lbfgs/8/auto",
     "minibatches/8/explicit",
     "mixture/4/explicit",
+    "gammas/4/auto",
     "sequences/4/auto",
     "refusals/4/auto",
 ]

@@ -33,7 +33,7 @@ def summed(split: Split, f: Callable[..., Any], rows: Any, shared: tuple[Any, ..
         return jax.tree.map(
             lambda part: _merged(part, split.names),
             f(rows, *jax.tree.map(own, shared)),
-            is_leaf=lambda part: isinstance(part, Tally | Moments),
+            is_leaf=lambda part: isinstance(part, Tally | Moments | LogMoments),
         )
 
     return _mapped(split, local, rows, shared, PartitionSpec())
