@@ -103,7 +103,7 @@ class EM(Method):
         def run(numbers: Any, oversight: Oversight) -> tuple[loop.State, Array]:
             starts = starting_points(model, problem, None if restarts == 1 else numbers)
             state = _initial_state(starts, problem, pairs, numbers.ndim > 0)
-            return loop.run(
+            state, history = loop.run(
                 step,
                 given,
                 state,
@@ -113,6 +113,9 @@ class EM(Method):
                 title="EM",
                 repeatable=Repeatable(PLAIN_STEPS, starts is not model, noisy),
             )
+            # The best run is held while others go, so it keeps only what the result needs.
+            accelerated = None if plain else state.memory.active
+            return state._replace(candidate=None, memory=accelerated), history
 
         at_once = oversight.checkpoint and oversight.checkpoint.runs()
         if restarts > 1 and not at_once:
@@ -123,7 +126,7 @@ class EM(Method):
         state, history = best_of(run, restarts, at_once or 1, oversight, traced)
         fitted = state.parameters
         if self.tolerance and not plain and is_traced(fitted):
-            skipped = state.memory.active & state.converged
+            skipped = state.memory & state.converged
             fitted = _at_fixed_point(self.steps, given, fitted, skipped)
         ok = ~state.diverged
         if faults.failed(state.accepted > 0):

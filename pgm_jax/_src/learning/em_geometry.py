@@ -8,7 +8,6 @@ costs no further pass over the data.
 A vector holds, for each network, the logarithms of its tables and then its other leaves.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -93,19 +92,12 @@ def slope(
         step = jnp.where(jnp.isfinite(before) & jnp.isfinite(after), after - before, 0)
         growing |= jnp.any((step > _GROWTH) & (after < jnp.log(_RARE)))
         pairs = stacks_of(network), stacks_of(successor)
-        steps.append((step, tuple(map(functools.partial(jax.tree.map, _difference), *pairs))))
+        steps.append((step, jax.tree.map(jnp.subtract, *pairs[::-1])))
         stacks = tuple(map(_stack_gradient, *pairs, part.summaries))
         gradients.append((-totals * jnp.exp(after) * jnp.expm1(-step), stacks))
     step, gradient = ravel_pytree(steps)[0], ravel_pytree(gradients)[0]
     gradient = jnp.where((step != 0) & jnp.isfinite(gradient), gradient, 0)
     return Slope(jnp.where(gradient == 0, 0, step), gradient, growing)
-
-
-def _difference(before: Array, after: Array) -> Array:
-    """A change in the last digit alone is none. For a mean far from zero it would look large."""
-    return jnp.where(
-        abs(after - before) > jnp.finfo(after.dtype).eps * abs(after), after - before, 0
-    )
 
 
 def _stack_gradient(stack: CPD, successor: CPD, summary: Any) -> CPD:
