@@ -89,6 +89,14 @@ def test_soft_evidence_on_plates_and_sequences():
     assert_allclose(found.log_partition, [-2e8, -3e8], 1e-6)
 
 
+def test_soft_evidence_on_packed_sequences():
+    chain = pgm.DynamicNetwork([pgm.Table(A)], [pgm.Table(A, [A.prev])])
+    lengths = np.array([2] * 300 + [10_000] + [1] * 300)
+    evidence = chain.encode(log_likelihood={"a": [np.full((n, 2), -1e4) for n in lengths]})
+    assert evidence._packing is not None
+    assert_allclose(pgm.log_prob(chain, evidence), -1e4 * lengths, 1e-4)
+
+
 def test_a_tiny_entry_is_not_a_zero():
     table = pgm.Table(A, logits=[-2e12, -5e12])
     assert_allclose(pgm.log_prob(pgm.BayesianNetwork([table]), {"a": 1}), -3e12, 1e-6)

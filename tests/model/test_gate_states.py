@@ -30,6 +30,7 @@ def test_a_mapping_need_only_name_the_unclear_variables():
     alarm = pgm.Discrete("alarm", ["Positive", "Negative"])
     gate = pgm.NoisyOr(alarm, [X, CAUSE], on={"x": "failed"})
     assert gate.on == {"x": "failed", "cause": "1", "alarm": "Positive"}
+    assert pgm.NoisyOr(X, [X.prev], on={"x": "failed"}).on == {"x.prev": "failed", "x": "failed"}
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,12 @@ def test_an_unclear_order_is_refused(states):
 
 
 def test_labels_or_rows_with_no_effect_can_show_the_order():
-    for states in (["none", "some", "lots"], ["low", "medium", "high"], ["1", "2", "10"]):
+    for states in (
+        ["none", "some", "lots"],
+        ["low", "medium", "high"],
+        ["1", "2", "10+"],
+        ["(0, 2]", "(2, 5]"],
+    ):
         assert pgm.NoisyMax(pgm.Discrete("c", states), [CAUSE]).order == tuple(states)
     child = pgm.Discrete("c", ["ok", "worn", "failed"])
     assert pgm.NoisyMax(child, [CAUSE], [[[1, 0, 0], [0.2, 0.5, 0.3]]]).order == child.states

@@ -390,6 +390,8 @@ def _part(cpd: CPD) -> Block | Member:
         raise TypeError(f"A Bayesian network is made of distributions such as Table, not {cpd!r}.")
     if not isinstance(cpd, Table):
         return Member.of(cpd)
+    if cpd._leaf.shape != shape_of((*cpd.parents, cpd.child)):
+        raise ValueError(f"{cpd!r} is a stack of tables. Build the networks under jax.vmap.")
     support = None if cpd._support is None else cpd._support.values
     return Block((*cpd.parents, cpd.child), on_host(cpd._leaf), support, cpd._tie)
 

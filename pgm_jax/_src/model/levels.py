@@ -5,13 +5,14 @@ read from labels only where the labels say, and are otherwise asked for.
 """
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pgm_jax._src.data.states import state_indices
-from pgm_jax._src.data.variables import Discrete, name_of, names_of
+from pgm_jax._src.data.variables import PREVIOUS, Discrete, name_of, names_of
 from pgm_jax._src.wording import listed
 
 _OFF_AND_ON = (
@@ -35,6 +36,9 @@ _HEIGHTS = {word: height for height, words in enumerate(_SCALE) for word in word
 _BASELINES = {*_SCALE[0], *_SCALE[1], "normal"}
 """Words that begin a scale, whatever the other labels are."""
 
+_AROUND_NUMBER = re.compile(r"^[(\[]|,.*[)\]]$|\+$")
+"""All but the first number of labels such as (1, 2] and 3+."""
+
 
 def active_states(scope: Sequence[Discrete], on: Any, owner: str) -> tuple[int, ...]:
     """The index of the state that is on, for each of these variables of two states."""
@@ -42,13 +46,19 @@ def active_states(scope: Sequence[Discrete], on: Any, owner: str) -> tuple[int, 
         given = {name_of(key): state for key, state in on.items()}
     else:
         given = {} if on is None else dict.fromkeys(names_of(scope), on)
-    known = {name for variable in scope for name in (variable.name, variable._whole.name)}
+    known = {name for variable in scope for name in _names_for(variable)}
     if strangers := [name for name in given if name not in known]:
         raise ValueError(
             f"{owner} has on= for {listed(strangers)}, but its variables are "
             f"{listed(names_of(scope))}."
         )
-    return tuple(_active(v, given.get(v.name, given.get(v._whole.name)), owner) for v in scope)
+    states = (next((given[name] for name in _names_for(v) if name in given), None) for v in scope)
+    return tuple(_active(v, state, owner) for v, state in zip(scope, states, strict=True))
+
+
+def _names_for(variable: Discrete) -> tuple[str, ...]:
+    """Its own name, and that of the variable of which it is a slice or the previous step."""
+    return variable.name, variable._whole.name, variable._whole.name.removesuffix(PREVIOUS)
 
 
 def _active(variable: Discrete, state: Any, owner: str) -> int:
@@ -102,9 +112,9 @@ def check_declared_order(child: Discrete, proposals: Sequence[Any], owner: str) 
 
 
 def _heights(variable: Discrete) -> list[float]:
-    """The labels as numbers or, failing that, the heights of those that are words of a scale."""
+    """The labels as numbers or intervals or, failing that, those that are words of a scale."""
     try:
-        return [float(label) for label in variable.states]
+        return [float(_AROUND_NUMBER.sub("", label)) for label in variable.states]
     except ValueError:
         words = (label.casefold() for label in variable.states)
         return [_HEIGHTS[word] for word in words if word in _HEIGHTS]

@@ -237,7 +237,6 @@ class NoisyMax(Noisy):
         given = probs is not None
         if probs is None:
             probs = [_default_effects(parent, lowest, owner) for parent in self.parents]
-
         if len(probs) != len(self.parents):
             raise ValueError(
                 f"{owner} needs an array of probs for each of {listed(names_of(self.parents))}, "

@@ -103,12 +103,12 @@ def _like(others: Mapping[str, CPD], name: str, kind: type) -> Any:
 def _described_factors(model: MarkovNetwork, arrays: ArrayWriter) -> list[Entry]:
     structure, leaf, ties, entries = model._structure, np.asarray(model._table_array), set(), []
     for number, name in enumerate(structure.names):
-        scope, place, support, tie, copies, peaks = structure.layout.block(number)
+        scope, _, support, tie, copies, peaks = structure.layout.block(number)
         mentions = [variables.mention(variable, arrays) for variable in scope]
         entries.append({"variables": mentions, "name": name, "tie": tie})
         entries[-1] |= {"shared": False} if copies else {}
         if _is_first(tie, ties):
-            table = table_at(leaf, place, copies + shape_of(scope))
+            table = table_at(leaf, structure.layout.place(number), copies + shape_of(scope))
             entries[-1]["parameters"] = _described_factor(table, support, peaks, len(scope), arrays)
     return entries
 
