@@ -127,7 +127,10 @@ def test_the_function_of_a_neural_cpd_belongs_to_the_call(fit):
 
     def with_activation(activation, steps):
         module = eqx.nn.MLP(1, 2, 3, 1, activation, key=jax.random.key(0))
-        model = pgm.BayesianNetwork([pgm.Neural(pgm.Discrete("y", 2), [x], module)], inputs=[x])
+        model = pgm.BayesianNetwork(
+            [pgm.Neural(pgm.Discrete("y", 2), [x], module, family=pgm.families.Categorical)],
+            inputs=[x],
+        )
         method = pgm.Gradient(optax.sgd(0.1), steps=steps, batch_size=2)
         return fit(steps, model=model, data=data, method=method)
 

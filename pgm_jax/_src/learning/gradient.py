@@ -141,7 +141,15 @@ class Gradient(Method):
         standardized = scales is not None and not (self._optimizer or noisy)
         limits = _Limits(tolerance, _PLAIN_ROWS if self.tolerance is None else np.inf)
         descent = _Descent(
-            problem, scales, limits, optimizer, standardized, batch_size, targets, pseudo
+            problem,
+            scales,
+            limits,
+            optimizer.traced,
+            optimizer,
+            standardized,
+            batch_size,
+            targets,
+            pseudo,
         )
         start = starting_points(model, problem)
         state, history = loop.run(
@@ -179,6 +187,8 @@ class _Descent(eqx.Module):
     problem: Problem
     scales: units.AllUnits | None
     limits: _Limits
+    settings: list[Array]
+    """Those of the optimiser that are traced. As leaves they tell the loop that the fit is."""
     chosen: Optimizer = eqx.field(static=True)
     standardized: bool = eqx.field(static=True)
     batch_size: int | None = eqx.field(static=True)

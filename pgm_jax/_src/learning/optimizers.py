@@ -24,19 +24,25 @@ class Optimizer:
     would not.
 
     Attributes:
-        digest: That of the program, with its constants.
+        traced: The settings that are traced, as a learning rate is under `vmap`.
         searches: Whether it has a line search.
     """
 
     def __init__(self, transformation: optax.GradientTransformation, parameters: Any) -> None:
         extended: Any = optax.with_extra_args_support(transformation)
         self.init, self.update = extended.init, extended.update
-        program, (_, state) = jax.make_jaxpr(self._first_step, return_shape=True)(
+        self._program, (_, state) = jax.make_jaxpr(self._first_step, return_shape=True)(
             _shapes_of(parameters)
         )
         # A traced learning rate has no value to go by.
-        self.digest = f"traced {id(self)}" if is_traced(program.consts) else digest_of(program)
+        self.traced = [value for value in self._program.consts if is_traced(value)]
+        self._key = id(self) if self.traced else digest_of(self._program)
         self.searches = bool(_line_searches(state))
+
+    @property
+    def digest(self) -> str:
+        """That of the program and its constants, which is the same in every process."""
+        return digest_of(self._program, portable=True)
 
     def _first_step(self, parameters: Any) -> tuple[Any, Any]:
         def loss(parameters: Any) -> Array:
@@ -46,10 +52,10 @@ class Optimizer:
         return self.update(parameters, self.init(parameters), parameters, **extra)
 
     def __hash__(self) -> int:
-        return hash(self.digest)
+        return hash(self._key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Optimizer) and self.digest == other.digest
+        return isinstance(other, Optimizer) and self._key == other._key
 
 
 @functools.cache

@@ -13,15 +13,19 @@ _PLACEMENT = re.compile("mesh|sharding|layout")
 """Parameters of an operation that say where it runs, and not what it computes."""
 
 
-def digest_of(closed: ClosedJaxpr) -> str:
-    """Equal for two computations of the same operations on the same concrete constants."""
+def digest_of(closed: ClosedJaxpr, *, portable: bool = False) -> str:
+    """Equal for two computations of the same operations on the same concrete constants.
+
+    A callback into Python is known by its address or, if the digest is to be `portable` to another
+    process, by its name alone.
+    """
     hasher = hashlib.sha256()
-    for part in _contents(closed):
+    for part in _contents(closed, portable):
         hasher.update(part if isinstance(part, bytes) else repr(part).encode())
     return hasher.hexdigest()
 
 
-def _contents(program: Any) -> Iterator[object]:
+def _contents(program: Any, portable: bool) -> Iterator[object]:
     if isinstance(program, ClosedJaxpr):
         yield from map(_bytes_of, program.consts)
         program = program.jaxpr
@@ -38,7 +42,9 @@ def _contents(program: Any) -> Iterator[object]:
         for name, value in sorted(equation.params.items()):
             for part in value if isinstance(value, tuple) else [value]:
                 if isinstance(part, Jaxpr | ClosedJaxpr):
-                    yield from _contents(part)
+                    yield from _contents(part, portable)
+                elif name == "callback" and not portable:
+                    yield name, repr(part)
                 elif not _PLACEMENT.search(name):
                     yield name, re.sub("0x[0-9a-f]+", "", repr(part))
     yield list(map(described, program.outvars))
