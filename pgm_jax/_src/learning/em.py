@@ -61,7 +61,7 @@ class EM(Method):
         steps: The most steps to take.
         tolerance: Stop once the objective is estimated to be within this of its optimum for each
             row (or unit of weight), or as near as rounding allows. With 0, every step is taken,
-            each is one of plain EM, and `converged` is false.
+            each is one of plain EM, and `converged` is false. So it is with a solver that samples.
         restarts: The number of runs. The first starts from the model and the others at random,
             and the one with the best objective is returned. As many go side by side as fit in the
             solver's memory budget.
@@ -95,7 +95,7 @@ class EM(Method):
             check_closed_form(network, own, "EM")
         restarts = 1 if problem.complete else self.restarts
         given, budget = Given(problem, solver, self.tolerance), memory_budget(solver)
-        # Complete data takes one step, and the noise of a sampler cannot be extrapolated.
+        # Complete data takes one step, and a sampler's noise hides how much is left.
         noisy = solver is not None and solver._stochastic
         plain = problem.complete or noisy
         step, pairs = (_step, 0) if plain else (_accelerated_step, _secant_pairs(model, budget))
@@ -108,7 +108,7 @@ class EM(Method):
                 given,
                 state,
                 steps=self.steps,
-                tolerance=self.tolerance,
+                tolerance=0.0 if noisy and not problem.complete else self.tolerance,
                 oversight=oversight,
                 title="EM",
                 repeatable=Repeatable(PLAIN_STEPS, starts is not model, noisy),
