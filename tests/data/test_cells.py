@@ -263,3 +263,32 @@ def test_booleans_in_a_file_are_read_as_in_a_frame(tmp_path):
 def test_the_ignored_target_of_classify_is_never_ambiguous():
     model = pgm.models.naive_bayes({"y": [1, 2, 3], "x": ["a", "b", "c"]}, "y").model
     assert pgm.models.classify(model, {"y": [1, 2], "x": ["a", "b"]}, "y").label.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("cell", [np.diff(DAYS), list(np.diff(DAYS)), [1.0, DAYS[1] - DAYS[0]]])
+def test_durations_inside_a_cell_are_refused(cell):
+    model = pgm.BayesianNetwork([pgm.LinearGaussian(pgm.Real("v", 2))])
+    with pytest.raises(ValueError, match="'v' are dates or durations"):
+        model.encode(pd.DataFrame({"v": [cell]}))
+
+
+def test_a_title_with_a_unit_is_a_near_miss_and_another_word_is_not():
+    model = pgm.BayesianNetwork([pgm.LinearGaussian(X), pgm.Table(pgm.Discrete("component", 2))])
+    assert model.encode(pd.DataFrame({"x": [1.0], "comment": ["late"]})).keys() == ("x",)
+    with pytest.raises(ValueError, match="no column 'x'"):
+        model.encode(pd.DataFrame({"x [cm]": [1.0], "component": [0]}))
+
+
+def test_a_dict_is_no_column():
+    with pytest.raises(TypeError, match="to_dict"):
+        ASIA.encode(pd.DataFrame({"smoke": ["yes"]}).to_dict())
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_classify_asks_nothing_of_the_column_of_its_target(library):
+    for title in ("lung", "lungs"):
+        frame = library({"smoke": ["yes", "no"], title: ["yes", "unsure"]})
+        found = pgm.models.classify(ASIA, frame, "lung")
+        np.testing.assert_allclose(found.probs[:, 0], [0.1, 0.01], 1e-5)
+    with pytest.raises(ValueError, match="No column is named"):
+        pgm.models.classify(ASIA, library({"id": [1]}), "lung")

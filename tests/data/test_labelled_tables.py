@@ -127,3 +127,17 @@ def test_a_family_does_not_pair_weights_across_indexes():
     with pytest.raises(ValueError, match="different indexes"):
         pgm.families.Normal.mle(data, weights=weights)
     close(pgm.families.Normal.mle(data, weights=weights.loc[data.index]).mean, 2.5)
+
+
+def test_a_dict_goes_by_its_keys():
+    close(pgm.Table(PUMP, probs=FAILURES.to_dict()).probs, [0.99, 0.01])
+    rows = {"failed": [0.3, 0.7], "ok": [0.9, 0.1]}
+    for table in (FRAME.to_dict("index"), FRAME.stack().to_dict(), rows):
+        close(pgm.Table(ALARM, [PUMP], probs=table).probs, TABLE)
+    a, b, y = map(pgm.Real, "aby")
+    close(pgm.LinearGaussian(y, [a, b], weights={b: 2.0, "a": 1.0}).weights, [[1, 2]])
+    close(pgm.LinearGaussian(y, [PUMP], bias={"failed": 2.0, "ok": 1.0}).bias.ravel(), [1, 2])
+    with pytest.raises(ValueError, match="has the label 'broken'"):
+        pgm.Table(PUMP, probs={"ok": 0.5, "broken": 0.5})
+    with pytest.raises(ValueError, match="as many keys"):
+        pgm.Table(ALARM, [PUMP], probs={"ok": 0.5, "failed": {"loud": 0.5}})

@@ -55,11 +55,56 @@ def test_other_solvers_modes_and_copies_keep_the_index():
     assert best.loc[[0, 1], "bronc"].tolist() == ["no", "yes"]
 
 
-def test_the_index_is_no_part_of_the_pytree():
-    one, other = ASIA.encode(VISITS), ASIA.encode(pl.DataFrame(VISITS.to_dict("list")))
-    assert jax.tree.structure(one) == jax.tree.structure(other)
-    reversed_rows = jax.tree.map(lambda array: array[::-1], one)
-    assert pgm.infer(ASIA, reversed_rows).to_frame().index.tolist() == [0, 1, 2, 3]
+def test_the_labels_of_an_index_key_no_compiled_code():
+    def structure(index):
+        return jax.tree.structure(ASIA.encode(VISITS.set_axis(index)))
+
+    plain = jax.tree.structure(ASIA.encode(pl.DataFrame(VISITS.to_dict("list"))))
+    assert structure([0, 1, 2, 3]) == structure(list("abcd")) == plain
+    assert structure([2, 0, 3, 1]) == structure([9, 8, 7, 6])
+
+
+@pytest.mark.parametrize("index", [[2, 0, 3, 1], [2**40 + 1, 0, -3, 1], [0.1, 0.0, 2.0, 1.0]])
+def test_an_index_of_numbers_passes_through_transformations(index, precision):
+    evidence = ASIA.encode(VISITS.set_axis(index))
+    for transform in (jax.jit, lambda f: jax.vmap(f, (None, 0))):
+        answer = transform(pgm.infer)(ASIA, evidence).to_frame()
+        assert answer.index.tolist() == index
+        assert_allclose(answer["P(lung=yes)"], LUNG, 1e-5)
+    assert jax.jit(pgm.mode)(ASIA, evidence).to_frame().index.tolist() == index
+    some = ASIA.encode(jax.tree.map(lambda array: array[::-2], evidence), observed=True)
+    assert pgm.infer(ASIA, some).to_frame().index.tolist() == index[::-2]
+    one = jax.tree.map(lambda array: array[2], pgm.infer(ASIA, evidence))
+    assert one.to_frame().index.tolist() == index[2:3]
+
+
+def test_an_index_of_numbered_categories_passes_through_jit():
+    evidence = ASIA.encode(VISITS.set_axis(pd.CategoricalIndex([2, 0, 3, 1])))
+    assert jax.jit(pgm.infer)(ASIA, evidence).to_frame().index.tolist() == [2, 0, 3, 1]
+
+
+def test_the_index_of_sequences_passes_through_jit():
+    days = pd.DataFrame(DAYS, index=[3, 2, 0, 1])
+    evidence = WEATHER.encode(days)
+    answer = jax.jit(pgm.infer)(WEATHER, evidence).to_frame()
+    assert_allclose(days[["y"]].join(answer)["P(z=rain)"], SMOOTHED, 1e-5)
+    last = pgm.filter(WEATHER, jax.tree.map(lambda array: array[1], evidence))
+    assert last.to_frame().index.tolist() == last.predicted.to_frame().index.tolist() == [1]
+
+
+def test_a_variable_in_the_index_is_not_taken_for_hidden():
+    frame = VISITS.assign(xray="yes").set_index("smoke")
+    with pytest.raises(ValueError, match=r"in the index.*reset_index\('smoke'\)"):
+        ASIA.encode(frame)
+    assert ASIA.encode(frame.assign(smoke=None))["smoke"].tolist() == [-1] * 4
+
+
+@pytest.mark.parametrize("title", ["(Sequence)", "\uff08sequence\uff09", "( SEQUENCE )"])
+def test_other_spellings_of_the_sequence_column(tmp_path, title):
+    days = pd.DataFrame(DAYS).rename(columns={"(sequence)": title})
+    days.to_csv(tmp_path / "days.csv", index=False)
+    assert WEATHER.encode(days).lengths.tolist() == [3, 1]
+    assert pgm.load_data(tmp_path / "days.csv", WEATHER).lengths.tolist() == [3, 1]
 
 
 def test_series_are_paired_by_their_labels():

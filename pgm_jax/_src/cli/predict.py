@@ -18,8 +18,7 @@ from pgm_jax._src.cli.summaries import (
     state_column,
     values,
 )
-from pgm_jax._src.data.headers import folded
-from pgm_jax._src.data.sequence_column import SEQUENCE
+from pgm_jax._src.data.sequence_column import SEQUENCE, is_sequence_title
 from pgm_jax._src.formats.csv_rows import TextColumn
 from pgm_jax._src.learning.dataset import without
 
@@ -68,7 +67,7 @@ def _with_unused_columns(
     for title, variable, cells in columns:
         # The rows of a file that lists the elements of a plate make one row of predictions.
         if (variable is None or variable in withheld) and len(cells) == count:
-            if folded(title) == SEQUENCE and SEQUENCE in block:
+            if is_sequence_title(title) and SEQUENCE in block:
                 block = block | {SEQUENCE: list(map(as_text, cells))}
                 continue
             while title in block or title in copied:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from pgm_jax._src.data.ragged import Packing
-from pgm_jax._src.data.row_labels import Labelled
+from pgm_jax._src.data.row_labels import IndexBits, Labelled
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import Discrete, Variable, event_of, name_of, whole_name
 from pgm_jax._src.static import Static
@@ -69,6 +69,7 @@ class Evidence(Labelled, eqx.Module):
     """Set if the sequences are held end to end. Each array then has one leading axis, of steps."""
     _soft_peaks: Float[Array, "..."] | None = None
     """For each row or step, what was taken out of soft evidence that was far from zero."""
+    _index_bits: IndexBits | None = None
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -137,6 +138,7 @@ class Evidence(Labelled, eqx.Module):
             _reals={name: f(array, np.nan) for name, array in self._reals.items()},
             _log_likelihood={name: f(array, 0.0) for name, array in self._log_likelihood.items()},
             _soft_peaks=None if self._soft_peaks is None else f(self._soft_peaks, 0.0),
+            _index_bits=None,
             **changes,
         )
 

@@ -5,8 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pgm_jax._src.data.columns import CellKind, kind_of, series_column, tabular
-from pgm_jax._src.data.headers import coordinate_names, match_columns
+from pgm_jax._src.data.columns import (
+    CellKind,
+    cell_array,
+    cell_numbers,
+    kind_of,
+    series_column,
+    tabular,
+)
+from pgm_jax._src.data.headers import column_names, coordinate_names, folded, match_columns
 from pgm_jax._src.data.labels import NUMERAL, label_of, number_of
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.states import INVALID, cell_indices, cell_position
@@ -39,7 +46,14 @@ def frame_arrays(
     def could_hold(variable: Variable, place: int) -> bool:
         return _could_hold(variable, table.get_column(titles[place]))
 
-    for name, places in match_columns(schema, list(map(label_of, titles)), could_hold).items():
+    matched = match_columns(schema, list(map(label_of, titles)), could_hold)
+    for level in getattr(nw.maybe_get_index(table), "names", ()):
+        if level in schema.by_name and level not in matched:
+            raise ValueError(
+                f"{level!r} is in the index of the frame, and has no column. To use its values, "
+                f"call .reset_index({level!r}). If it is hidden, add an empty column {level!r}."
+            )
+    for name, places in matched.items():
         variable, series = schema[name], [table.get_column(titles[place]) for place in places]
         if isinstance(variable, Discrete):
             columns[name] = cell_indices(variable, series_column(series[0]))
@@ -51,6 +65,23 @@ def frame_arrays(
         else:
             raise ValueError(f"{name!r} has shape {variable.shape}, but its column has scalars.")
     return columns, reals
+
+
+def with_empty_column(schema: Schema, data: Any, name: str) -> Any:
+    """A frame in which this variable is plainly hidden, whatever its columns hold or are called.
+
+    Other data is unchanged, and so is a frame with no column for another variable, which `encode`
+    would have to refuse.
+    """
+    table: Any = None if isinstance(data, Mapping) else tabular(data)
+    if table is None or len(table.shape) != 2:
+        return data
+    import narwhals as nw
+
+    others = {folded(title) for title in column_names(schema) if title != name}
+    if others.isdisjoint(folded(label_of(title)) for title in table.columns):
+        return data
+    return table.with_columns(nw.lit(None, nw.Float64).alias(name)).to_native()
 
 
 def labels_as_in(data: Any, variable: Discrete) -> tuple[Any, ...]:
@@ -100,13 +131,21 @@ def series_numbers(variable: Real, series: "nw.Series[Any]", shape: tuple[int, .
         if kind is CellKind.TIME:
             raise TimeValueError(type(cell).__name__, variable.name)
         try:
-            numbers[row] = np.array(cell, dtype=float).reshape(shape)
+            numbers[row] = _cell_floats(cell).reshape(shape)
+        except TimeValueError as error:
+            raise TimeValueError(error.args[0], variable.name) from None
         except (TypeError, ValueError):
             wanted = f"numbers of shape {shape}" if shape else "numbers"
             raise ValueError(
                 f"{variable.name!r} is Real and takes {wanted}, but has {cell!r} in row {row}."
             ) from None
     return numbers
+
+
+def _cell_floats(cell: Any) -> np.ndarray:
+    """One cell, which may be a list or an array. NumPy alone would cast durations to counts."""
+    cells: Any = cell_array(cell) if isinstance(cell, list | tuple | np.ndarray) else np.array(cell)
+    return cell_numbers(cells)
 
 
 def _could_hold(variable: Variable, series: "nw.Series[Any]") -> bool:

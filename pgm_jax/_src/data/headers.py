@@ -14,7 +14,7 @@ from pgm_jax._src.data.variables import Real, Variable
 from pgm_jax._src.wording import listed
 
 _MOST_COMPARISONS = 10_000
-_LEAST_LIKENESS = 0.75
+_LEAST_LIKENESS, _CLEAR_LIKENESS = 0.75, 0.85
 
 CouldHold = Callable[[Variable, int], bool]
 
@@ -97,11 +97,13 @@ def _check_spelling(
     """A variable with no column is hidden, so a slip of the finger would otherwise go unseen."""
     alike = collections.defaultdict(list)
     for place, title in spare.items():
-        alike[_outline(title)].append(place)
+        for outline in dict.fromkeys([_outline(title), _outline(_without_unit(title))]):
+            alike[outline].append(place)
     comparisons = ((v, place) for v in absent for place in alike.get(_outline(v.name), ()))
     for variable, place in itertools.islice(comparisons, _MOST_COMPARISONS):
         name, title = variable.name, spare[place]
-        if _is_misspelling(title, name) and could_hold(variable, place):
+        is_meant = _is_misspelling(title, name) or _words(_without_unit(title)) == _words(name)
+        if is_meant and could_hold(variable, place):
             raise ValueError(
                 f"The data has no column {name!r}, but has {title!r}. If that is meant for it, "
                 f"rename it. If {name!r} is hidden, drop that column, or add an empty {name!r}."
@@ -109,7 +111,12 @@ def _check_spelling(
 
 
 def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", folded(name[:200]))
+    return re.findall(r"[^\W_]+", folded(unicodedata.normalize("NFKC", name[:200])))
+
+
+def _without_unit(title: str) -> str:
+    """`Weight` for `Weight (kg)` or `Weight [kg]`. A subscript, as in `x[0]`, is no unit."""
+    return re.sub(r"(\([^()]*\)|\[(?![\d, ]*\])[^][]*\])\s*$", "", title[:200])
 
 
 def _outline(name: str) -> tuple[str, ...]:
@@ -131,4 +138,7 @@ def _is_misspelling(title: str, name: str) -> bool:
 
 
 def _is_close(first: str, second: str) -> bool:
-    return difflib.SequenceMatcher(None, first, second).ratio() >= _LEAST_LIKENESS
+    """A slip changes a letter or two, or in a long name few. `comment` is none for `component`."""
+    matcher = difflib.SequenceMatcher(None, first, second)
+    changed = max(len(first), len(second)) - sum(b.size for b in matcher.get_matching_blocks())
+    return matcher.ratio() >= (_LEAST_LIKENESS if changed <= 2 else _CLEAR_LIKENESS)

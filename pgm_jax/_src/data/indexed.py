@@ -4,14 +4,16 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from pgm_jax._src.data.encoding import encode
 from pgm_jax._src.data.evidence import Evidence
-from pgm_jax._src.data.row_labels import NO_LABELS, RowLabels
+from pgm_jax._src.data.row_labels import NO_LABELS, RowLabels, index_to_bits
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.selection import Plates
 from pgm_jax._src.data.variables import Names, event_of, name_of
+from pgm_jax._src.numerics.arrays import concrete
 from pgm_jax._src.wording import listed
 
 if TYPE_CHECKING:
@@ -90,6 +92,22 @@ def encode_indexed(
         if plates and rank == 1 and not leading:
             return evidence._with_labels(RowLabels(index.copy(deep=True), plates))
     return evidence
+
+
+def with_index_leaf(evidence: Evidence, values: Any) -> Evidence:
+    """What `values` were encoded as, with a numeric index as a leaf that survives `jit`."""
+    leading, labels = evidence._indices.shape[:-1], evidence._labels
+    if isinstance(values, Evidence):
+        same_rows = leading == values._indices.shape[:-1]
+        return evidence._with_index_bits(values._index_bits if same_rows else None)
+    if (bits := index_to_bits(labels.rows)) is None:
+        return evidence
+    if evidence._lengths is not None and evidence._packing is None:
+        if (lengths := concrete(evidence._lengths)) is None:
+            return evidence
+        steps, bits = bits, np.zeros((*leading, 2), bits.dtype)
+        bits[np.arange(leading[-1]) < lengths[..., None]] = steps
+    return evidence._with_index_bits(jnp.array(bits))
 
 
 class _Indexes:

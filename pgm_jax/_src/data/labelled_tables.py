@@ -1,12 +1,13 @@
-"""Parameters that come as a series or a data frame, put in order by their labels.
+"""Parameters that come as a series, a data frame or a dict, put in order by their labels.
 
 Each level of a pandas index, and the columns of a frame, make one axis. An axis belongs to the
 variable that it is named after, and otherwise to the next one in order. An axis that is only
-numbered from 0, as pandas does by default, goes by position.
+numbered from 0, as pandas does by default, goes by position. A dict has an axis for each level of
+its nesting, and for each place in keys that are tuples.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from pgm_jax._src.data.columns import tabular
 from pgm_jax._src.data.labels import label_of
 from pgm_jax._src.data.states import INVALID, cell_position
-from pgm_jax._src.data.variables import PREVIOUS, Discrete, repeated, shape_of
+from pgm_jax._src.data.variables import PREVIOUS, Discrete, Real, repeated, shape_of
 from pgm_jax._src.wording import listed
 
 _BY_POSITION = "To go by position instead, pass its .to_numpy()."
@@ -81,6 +82,8 @@ def axis_labels(value: Any) -> list[list[Any] | None]:
 
 def _parts(value: Any) -> tuple[np.ndarray, list[Axis], list[Axis]] | None:
     """The entries of a table, and the levels of its rows and of its columns. None if it is none."""
+    if isinstance(value, Mapping):
+        return _dict_parts(value)
     table: Any = tabular(value)
     if table is None:
         return None
@@ -97,6 +100,30 @@ def _parts(value: Any) -> tuple[np.ndarray, list[Axis], list[Axis]] | None:
     numbers = list(range(len(table.columns)))
     unnamed = table.columns == [f"column_{number}" for number in numbers]
     return table.to_numpy(), rows, [Axis(None, numbers if unnamed else table.columns, True)]
+
+
+def _dict_parts(value: Mapping[Any, Any]) -> tuple[np.ndarray, list[Axis], list[Axis]]:
+    """As for a series with a level for each key on the way to an entry."""
+    entries = list(_entries(value, ()))
+    if len({(len(keys), np.shape(entry)) for keys, entry in entries}) != 1:
+        raise ValueError("A dict of parameters needs entries, each with as many keys and numbers.")
+    paths, numbers = zip(*entries, strict=True)
+    rows = [Axis(None, list(labels), of_columns=False) for labels in zip(*paths, strict=True)]
+    table = np.array(numbers)
+    if table.ndim > 2:
+        raise ValueError("The entries of a dict of parameters must be numbers or rows of them.")
+    return table, rows, [Axis(None, list(range(size)), True) for size in table.shape[1:]]
+
+
+def _entries(value: Any, keys: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Each entry of nested dicts or series, with the keys that lead to it."""
+    if not hasattr(value, "items"):
+        yield keys, value
+        return
+    for key, inner in value.items():
+        labels = key if isinstance(key, tuple) else (key,)
+        names = (label.name if isinstance(label, Discrete | Real) else label for label in labels)
+        yield from _entries(inner, (*keys, *names))
 
 
 def _levels(index: Any, *, of_columns: bool) -> list[Axis]:

@@ -2,12 +2,17 @@
 
 Labels are neither leaves nor static fields of a pytree. So they key no compiled code, and whatever
 rebuilds a pytree (`jit`, `vmap`, slicing) leaves them behind rather than on the wrong rows.
+
+Rows that have lost their labels are numbered from 0, and such numbers would join to the wrong rows
+of a frame whose index is other numbers. So that index also travels as a leaf, `_index_bits`. The
+verbs take it off the evidence before a solver sees it, and put it on the result.
 """
 
 import copy
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+from jaxtyping import Array, Integer
 
 from pgm_jax._src.data.selection import Plates
 
@@ -31,6 +36,30 @@ class RowLabels(NamedTuple):
 
 NO_LABELS = RowLabels()
 
+IndexBits = Integer[Array, "*rows 2"]
+"""Each label of a numeric index as two 32-bit words, since JAX may have no wider type.
+
+The words are signed for an int64 label, and unsigned for a float64 one.
+"""
+
+
+def index_to_bits(index: "pd.Index | None") -> np.ndarray | None:
+    """`(rows, 2)` words, or None for an index that is not numbers or only counts from 0."""
+    if index is None or (kind := getattr(index, "categories", index).dtype.kind) not in "iuf":
+        return None
+    if kind == "f" or index.hasnans:
+        labels, word = index.to_numpy(np.float64, na_value=np.nan), np.uint32
+    else:
+        labels, word = index.to_numpy(np.int64), np.int32
+    if np.array_equal(labels, np.arange(len(labels))):
+        return None
+    return np.ascontiguousarray(labels).view(word).reshape(-1, 2)
+
+
+def index_from_bits(bits: np.ndarray) -> np.ndarray:
+    """The labels, along one axis."""
+    return bits.flatten().view(np.int64 if bits.dtype == np.int32 else np.float64)
+
 
 class Labelled:
     """A module that carries `RowLabels`. A slot hides them from Equinox, which reads `__dict__`."""
@@ -47,6 +76,14 @@ class Labelled:
         labelled = copy.copy(self)
         object.__setattr__(labelled, "_held_labels", labels)
         return labelled
+
+    def _with_index_bits(self, bits: IndexBits | None) -> Self:
+        """With this value in the field `_index_bits`, which each subclass declares."""
+        if bits is vars(self)["_index_bits"]:
+            return self
+        changed = copy.copy(self)
+        object.__setattr__(changed, "_index_bits", bits)
+        return changed
 
     def __getstate__(self) -> dict[str, Any]:
         held = {} if self._labels is NO_LABELS else {"_held_labels": self._labels}

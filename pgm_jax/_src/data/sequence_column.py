@@ -1,6 +1,7 @@
 """The column of a table that says which sequence each row is a step of."""
 
 import itertools
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -54,8 +55,15 @@ def split_off_sequences(values: Any) -> tuple[Any, Runs | None]:
     return rest, runs_of(cells, lambda row, cause: ValueError(f"Row {row} of {title!r}: {cause}"))
 
 
+def is_sequence_title(title: Any) -> bool:
+    """Whether this is `(sequence)`, in any case, spacing or width of characters."""
+    if not isinstance(title, str):
+        return False
+    return folded(unicodedata.normalize("NFKC", title)).replace(" ", "") == SEQUENCE
+
+
 def _title(titles: Iterable[Any]) -> str | None:
-    return next((t for t in titles if isinstance(t, str) and folded(t) == SEQUENCE), None)
+    return next(filter(is_sequence_title, titles), None)
 
 
 def _name(cell: Any) -> Any:

@@ -43,6 +43,11 @@ def state_indices(variable: Discrete, value: Any, *, indices: bool) -> tuple[Ind
     """
     if isinstance(value, str) and value in variable._positions:
         return np.array(variable._positions[value], np.int32), True
+    if isinstance(value, dict):
+        raise TypeError(
+            f"The values of {variable.name!r} are a dict. Give a list of them, as "
+            "frame.to_dict('list') does. Weights for its states go in log_likelihood=."
+        )
     if (table := tabular(value)) is not None:
         if len(table.shape) == 1:
             return cell_indices(variable, series_column(table)).astype(np.int32), True  # pyright: ignore

@@ -53,43 +53,47 @@ def open_csv(
     source = Source(os.fspath(path))
     with opened(path) as stream:
         binary: Any = stream
-        if binary.peek(4).startswith(_WORKBOOKS):
+        head = binary.peek(4)  # As much as one read gives, which is a few kilobytes.
+        if head.startswith(_WORKBOOKS):
             raise source.error(1, "This is a workbook or an archive, not text. Save it as CSV.")
         delimiter, records = find_header(source, decoded_lines(source, binary, encoding), schema)
         header = next(records)
         _check_same_encoding(source, header, schema, encoding)
-        rows = _rows(records, len(header.cells), independent)
+        rows = _rows(records, len(header.cells), independent, padded=b"\r" in head)
         if independent and len(header.cells) == 1:
             rows = _without_blank_lines(source, rows)
         yield CsvFile(source, delimiter, header, rows, columns)
 
 
-def _rows(records: Iterator[Row], width: int, independent: bool) -> Iterator[Row]:
+def _rows(records: Iterator[Row], width: int, independent: bool, padded: bool) -> Iterator[Row]:
     """The records that stand for rows of the table.
 
     pandas writes a row of gaps as bare delimiters, or in one column as `""`. Such rows are taken
-    for spacing only beside a blank line, or where several end the file, as spreadsheets leave them.
+    for spacing only beside a blank line, or where several end a file that may be `padded` with
+    them. Excel does that, and unlike the libraries it ends its lines with a carriage return.
     """
     first = last = 0  # The lines of the empty records since the last row.
-    spacing, lone_gaps = not independent, False
+    spacing, final_gaps = not independent, range(0)
     for row in records:
         if any(map(str.strip, row.cells)) or (width == 1 and '"' in row.text):
             if first:
                 if spacing:
                     row = row._replace(blank=last)
                 else:
-                    yield from (
-                        Row(line, line, [""] * width, "") for line in range(first, last + 1)
-                    )
+                    yield from _rows_of_gaps(range(first, last + 1), width)
                 first, spacing = 0, not independent
             yield row
         else:
-            lone_gaps = not spacing and first == last > 0
+            are_rows = first and not spacing and (first == last or not padded)
+            final_gaps = range(first, last + 1) if are_rows else range(0)
             first, last = first or row.line, row.line
             spacing = spacing or len(row.cells) < max(width, 2)
-    # The last record was the empty line that the parser adds, so this is about the one before.
-    if lone_gaps:
-        yield Row(first, first, [""] * width, "")
+    # The last record was the empty line that the parser adds, so these are the ones before it.
+    yield from _rows_of_gaps(final_gaps, width)
+
+
+def _rows_of_gaps(lines: range, width: int) -> Iterator[Row]:
+    return (Row(line, line, [""] * width, "") for line in lines)
 
 
 def _without_blank_lines(source: Source, rows: Iterator[Row]) -> Iterator[Row]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pgm_jax._src.data.encoding import encode
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.headers import folded
-from pgm_jax._src.data.sequence_column import SEQUENCE, runs_of
+from pgm_jax._src.data.sequence_column import SEQUENCE, is_sequence_title, runs_of
 from pgm_jax._src.formats.csv_records import Row
 from pgm_jax._src.formats.csv_rows import CsvFile, TextColumn, open_csv
 from pgm_jax._src.formats.csv_table import array_chunks
@@ -27,7 +27,8 @@ def read_chunks(
 ) -> Iterator[Evidence]:
     """One sequence, whole or `size` steps at a time, or else a batch of them."""
     with open_csv(path, model._schema, encoding, columns) as file:
-        titles, wanted = list(map(folded, file.header.cells)), folded(sequence or SEQUENCE)
+        titles = [SEQUENCE if is_sequence_title(t) else folded(t) for t in file.header.cells]
+        wanted = SEQUENCE if not sequence or is_sequence_title(sequence) else folded(sequence)
         if sequence is None and wanted not in titles:
             file = file._replace(rows=_unbroken(file))
             for arrays in array_chunks(file, model._schema, size, decimal):

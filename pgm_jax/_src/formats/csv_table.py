@@ -12,7 +12,7 @@ from pgm_jax._src.data.frames import Arrays
 from pgm_jax._src.data.headers import match_columns
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.states import MISSING, NUMERAL
-from pgm_jax._src.data.variables import Discrete
+from pgm_jax._src.data.variables import Discrete, Variable
 from pgm_jax._src.formats.csv_cells import Numbers, real_value, state_position
 from pgm_jax._src.formats.csv_records import Row, stray_quote
 from pgm_jax._src.formats.csv_rows import CsvFile, TextColumn, open_csv
@@ -48,7 +48,8 @@ def array_chunks(
     """The state indices or numbers of each variable that has a column, `size` rows at a time."""
     with file.source.blame(file.header.line):
         plain = table_schema(schema, file.header.cells) if schema.plated else schema
-    table, count = _Table(file, plain, Numbers(decimal, file.delimiter)), 0
+    file, places = _matched(file, plain, decimal)
+    table, count = _Table(file, plain, places, Numbers(decimal, file.delimiter)), 0
     while blocks := list(table.blocks(itertools.islice(file.rows, size))):
         count += 1
         yield {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
@@ -57,14 +58,49 @@ def array_chunks(
     table.totals.finish()
 
 
+def _matched(
+    file: CsvFile, schema: Schema, decimal: str | None
+) -> tuple[CsvFile, dict[str, list[int]]]:
+    """The places of each variable's columns, and the file with all its rows still to be read.
+
+    As in a frame, a title that is nearly a variable's name is cleared by cells that cannot be that
+    variable's. The first rows are read ahead for that, if there is such a title.
+    """
+    top: list[Row] = []
+
+    def could_hold(variable: Variable, place: int) -> bool:
+        top.extend(itertools.islice(file.rows, _BLOCK_ROWS - len(top)))
+        numbers, values, others = Numbers(decimal, file.delimiter), 0, 0
+        for cell in {cell for row in top for cell in row.cells[place : place + 1]}:
+            try:
+                values += _is_value(variable, cell, numbers)
+            except ValueError:
+                others += 1
+        if isinstance(variable, Discrete):
+            return values > 0 or others <= variable.cardinality
+        return values > 0 or others == 0
+
+    with file.source.blame(file.header.line):
+        places = match_columns(schema, file.header.cells, could_hold)
+    return file._replace(rows=itertools.chain(top, file.rows)), places
+
+
+def _is_value(variable: Variable, cell: str, numbers: Numbers) -> bool:
+    """False for a gap. A cell that is neither raises `ValueError`."""
+    if isinstance(variable, Discrete):
+        return state_position(variable, cell, numbers) != MISSING
+    return not np.isnan(real_value(variable.name, cell, numbers))
+
+
 class _Table:
     """Turns rows into arrays by variable."""
 
-    def __init__(self, file: CsvFile, schema: Schema, numbers: Numbers) -> None:
+    def __init__(
+        self, file: CsvFile, schema: Schema, places: dict[str, list[int]], numbers: Numbers
+    ) -> None:
         self._file, self._source, self._schema, self._numbers = file, file.source, schema, numbers
         self._titles = titles = file.header.cells
-        with file.source.blame(file.header.line):
-            self._places = match_columns(schema, titles)
+        self._places = places
         self._owners = {place: name for name, places in self._places.items() for place in places}
         self._width = 1 + max(place for place, title in enumerate(titles) if title.strip())
         self._reals = [v.name for v in schema.reals if v.name in self._places]
@@ -138,11 +174,7 @@ class _Table:
         numbers, count = Numbers(self._numbers.decimal, self._file.delimiter), 0
         try:
             for place, name in self._owners.items():
-                variable, cell = self._schema[name], cells[place].strip('" ')
-                if isinstance(variable, Discrete):
-                    count += state_position(variable, cell, numbers) != MISSING
-                else:
-                    count += not np.isnan(real_value(name, cell, numbers))
+                count += _is_value(self._schema[name], cells[place].strip('" '), numbers)
         except ValueError:
             return -1
         return count
@@ -151,6 +183,9 @@ class _Table:
         self, block: list[Row], columns: Sequence[Sequence[str]], arrays: Arrays
     ) -> None:
         unused = {place: cells for place, cells in enumerate(columns) if place not in self._owners}
+        if self._reals and self._owners.get(0) in self._schema.columns:
+            # Labels in the first column are no captions, but a last row without one may be a total.
+            unused[0] = ["label"] * (len(block) - 1) + [columns[0][-1] and "label"]
         if unused and (self._reals or self._numerals):
             parts = [arrays[name].reshape(len(block), -1) for name in self._reals]
             parts += [values[arrays[name], None] for name, values in self._numerals.items()]

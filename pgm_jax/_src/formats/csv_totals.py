@@ -45,9 +45,10 @@ class TotalsCheck:
             if is_sum and caption and not above.any():
                 self._top = block[at], caption, row
             elif is_sum:
-                # With no caption, the sum must be exact, and of more than a couple of rows.
+                # With no caption, each sum must be exact, and of more than a couple of rows.
                 tolerance, least = (_ROUNDING, 1) if caption else (1e-9, 3)
-                if (_agrees(row, sums[at], tolerance) & (above >= least)).any():
+                agrees = _agrees(row, sums[at], tolerance) & (above >= least)
+                if agrees.any() and (caption or agrees[values[at] != 0].all()):
                     raise self._error(block[at], caption, "sum of the rows above")
             elif (_agrees(row, sums[at] / np.maximum(above, 1), _ROUNDING) & (above > 1)).all():
                 raise self._error(block[at], caption, "mean of the rows above")

@@ -30,14 +30,15 @@ def ask(
     answer = functools.partial(_answer, hook, solver, model, options)
     if evidence is None:
         return answer(evidence, key, rows)
-    packed = evidence._packing is not None
+    packed, bits = evidence._packing is not None, evidence._index_bits
+    evidence, labels = evidence._with_index_bits(None), evidence._labels
     result = ask_by_group(answer, evidence, key, rows) if packed else answer(evidence, key, rows)
-    if evidence._labels is NO_LABELS or not isinstance(result, Posterior | Mode):
+    if (labels is NO_LABELS and bits is None) or not isinstance(result, Posterior | Mode):
         return result
     if isinstance(result, Posterior) and result.predicted is not None:
-        predicted = result.predicted._with_labels(evidence._labels)
+        predicted = result.predicted._with_labels(labels)._with_index_bits(bits)
         result = dataclasses.replace(result, predicted=predicted)
-    return result._with_labels(evidence._labels)
+    return result._with_labels(labels)._with_index_bits(bits)
 
 
 def _answer(

@@ -12,7 +12,7 @@ from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.headers import coordinate_names
 from pgm_jax._src.data.plates import frame_of
 from pgm_jax._src.data.ragged import steps_only
-from pgm_jax._src.data.row_labels import RowLabels
+from pgm_jax._src.data.row_labels import IndexBits, RowLabels, index_from_bits
 from pgm_jax._src.data.sequence_column import SEQUENCE, STEP
 from pgm_jax._src.data.variables import Discrete, Variable
 from pgm_jax._src.inference.summaries import row_summaries
@@ -38,7 +38,7 @@ def posterior_frame(posterior: "Posterior", backend: str) -> Any:
     belief = posterior._belief
     found = row_summaries(posterior, belief.variables)
     tables = {variable: (titles(variable), found[variable.name]) for variable in belief.variables}
-    return _frame(tables, belief.lengths, posterior._labels, backend)
+    return _frame(tables, belief.lengths, posterior._labels, posterior._index_bits, backend)
 
 
 def evidence_frame(evidence: Evidence, backend: str) -> Any:
@@ -48,7 +48,7 @@ def evidence_frame(evidence: Evidence, backend: str) -> Any:
         found = {name: steps_only(array, np.asarray(lengths)) for name, array in found.items()}
     variables = [evidence._keys.schema[name] for name in found]
     tables = {v: (coordinate_names(v), np.asarray(found[v.name])) for v in variables}
-    return _frame(tables, lengths, evidence._labels, backend)
+    return _frame(tables, lengths, evidence._labels, evidence._index_bits, backend)
 
 
 def _sequence_columns(lengths: Any, labels: RowLabels) -> dict[str, np.ndarray]:
@@ -64,7 +64,16 @@ def _sequence_columns(lengths: Any, labels: RowLabels) -> dict[str, np.ndarray]:
     }
 
 
-def _frame(tables: _Tables, lengths: Any, labels: RowLabels, backend: str) -> Any:
+def _row_numbers(bits: IndexBits, lengths: Any) -> np.ndarray:
+    """The numeric index that travelled as a leaf, without any padding."""
+    padded = lengths is not None and bits.ndim == np.ndim(lengths) + 2
+    words = np.asarray(bits)
+    return index_from_bits(steps_only(words, np.asarray(lengths)) if padded else words)
+
+
+def _frame(
+    tables: _Tables, lengths: Any, labels: RowLabels, bits: IndexBits | None, backend: str
+) -> Any:
     """Plates count as leading axes, and a variable that lacks one is repeated along it."""
     import narwhals as nw
 
@@ -93,6 +102,12 @@ def _frame(tables: _Tables, lengths: Any, labels: RowLabels, backend: str) -> An
             result.index = labels.rows.repeat(frame.size) if frame.plates else labels.rows.copy()
         elif labels.plates == frame.plates and _are_whole(list(tables)):
             result.index = labels.rows.copy()
+    elif backend == "pandas" and bits is not None:
+        numbers = _row_numbers(bits, lengths)
+        if len(numbers) * frame.size == len(result):
+            result.index = numbers.repeat(frame.size)
+        elif len(numbers) == len(result) and _are_whole(list(tables)):
+            result.index = numbers
     return result
 
 

@@ -8,7 +8,7 @@ import equinox as eqx
 from jaxtyping import Array, Bool, Float, Int
 
 from pgm_jax._src.data.evidence import Evidence
-from pgm_jax._src.data.row_labels import Labelled
+from pgm_jax._src.data.row_labels import IndexBits, Labelled
 from pgm_jax._src.data.variables import Names, Variable, name_of, names_of
 from pgm_jax._src.inference import frames
 from pgm_jax._src.inference.integrands import refusing_labels
@@ -82,6 +82,7 @@ class Posterior(Labelled, Printable, eqx.Module):
     divergences: Int[Array, " *batch"] | None = None
     residual: Float[Array, " *batch"] | None = None
     steps: Int[Array, " *batch"] | None = None
+    _index_bits: IndexBits | None = None
 
     def probs(self, *names: str | Variable) -> Float[Array, "*batch states"]:
         """The marginal of one discrete variable, or the joint of several with an axis for each.
@@ -135,7 +136,7 @@ class Posterior(Labelled, Printable, eqx.Module):
         A discrete variable has a column `P(name=state)` for each state, and a real one has
         `mean(name)` and `variance(name)`. `backend` is "pandas", "polars" or "pyarrow". A batch
         of sequences also has the columns `(sequence)` and `(step)`. The index of pandas evidence is
-        kept, unless the evidence or this result went through `jit`, `vmap` or `jax.tree.map`.
+        kept, though only one of numbers passes through `jit`, `vmap` or `jax.tree.map`.
 
         >>> pgm.infer(pgm.examples.asia(), query="lung").to_frame().columns.tolist()
         ['P(lung=yes)', 'P(lung=no)']
@@ -161,6 +162,7 @@ class Mode(Labelled, Printable, eqx.Module):
     assignment: Evidence
     log_score: Float[Array, " *batch"]
     ok: Bool[Array, " *batch"]
+    _index_bits: IndexBits | None = None
 
     def to_frame(self, backend: str = "pandas") -> Any:
         """The labels and numbers of the assignment, in the rows that `Posterior.to_frame` has.
@@ -168,7 +170,8 @@ class Mode(Labelled, Printable, eqx.Module):
         >>> pgm.mode(pgm.examples.asia(), {"smoke": ["yes", "no"]}).to_frame()["bronc"].tolist()
         ['yes', 'no']
         """
-        return frames.evidence_frame(self.assignment._with_labels(self._labels), backend)
+        rows = self.assignment._with_labels(self._labels)._with_index_bits(self._index_bits)
+        return frames.evidence_frame(rows, backend)
 
     def __repr__(self) -> str:
         batch = getattr(self.ok, "shape", None)

@@ -39,7 +39,7 @@ class Dataset(eqx.Module):
         """From the arguments of `fit`. Concrete data stays concrete, even under `jit`."""
         if data is None:
             raise TypeError("The data must be a frame, a mapping, an array or Evidence, not None.")
-        evidence = model.encode(data)
+        evidence = model.encode(data)._with_index_bits(None)
         batch, sequences = evidence.batch_shape, evidence._lengths is not None
         if sequences:
             check_time_axis(evidence)

@@ -8,7 +8,7 @@ import equinox as eqx
 
 from pgm_jax._src.data.encoding import decode
 from pgm_jax._src.data.evidence import Evidence
-from pgm_jax._src.data.indexed import encode_indexed
+from pgm_jax._src.data.indexed import encode_indexed, with_index_leaf
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import Names, Variable
 from pgm_jax._src.model.lowered import FactorGraph, Lowered
@@ -75,9 +75,10 @@ class Model(Printable, eqx.Module):
         >>> round(float(pgm.infer(asia, soft).probs("lung")[0]), 4)
         0.1628
         """
-        return encode_indexed(
+        evidence = encode_indexed(
             self._schema, values, log_likelihood, observed=observed, indices=indices
         )
+        return with_index_leaf(evidence, values)
 
     def decode(self, evidence: Any) -> dict[str, Any]:
         """Labels and numbers by name: plain values for one row, NumPy arrays for a batch.

@@ -240,7 +240,7 @@ class LinearGaussian(FamilyCPD):
 def _by_labels(value: Any, part: str, child: Real, parents: Sequence[Variable]) -> Any:
     """A series or a frame in the order of the states, and for weights of the parents' names."""
     levels = len(axis_labels(value))
-    if not levels or math.prod(value.shape) == 1:
+    if not levels or getattr(value, "shape", None) in ((1,), (1, 1)):
         return value
     own: list[Discrete | None] = [None] if child.size > 1 else []
     reals = [parent for parent in parents if isinstance(parent, Real)]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from pgm_jax._src.data.frames import labels_as_in
+from pgm_jax._src.data.frames import labels_as_in, with_empty_column
 from pgm_jax._src.data.labels import labels_at
 from pgm_jax._src.data.states import MISSING, has_ambiguous_numbers
 from pgm_jax._src.data.variables import Discrete, name_of
@@ -57,9 +57,12 @@ class Classification(eqx.Module):
         return jnp.where(self.ok, jax.random.categorical(key, jnp.log(self.probs)), MISSING)
 
 
-def _without_doubtful_target(evidence: Any, target: Discrete) -> Any:
-    """The target's values are ignored, so it need not be settled if they are labels or indices."""
-    if not isinstance(evidence, Mapping) or len(evidence) < 2 or not has_ambiguous_numbers(target):
+def _without_doubtful_target(model: Model, evidence: Any, target: Discrete) -> Any:
+    """The target's values are ignored, so no doubt about them or their column need be settled."""
+    if not isinstance(evidence, Mapping):
+        plated = model._schema.plated
+        return evidence if plated else with_empty_column(model._schema, evidence, target.name)
+    if len(evidence) < 2 or not has_ambiguous_numbers(target):
         return evidence
     return {key: value for key, value in evidence.items() if name_of(key) != target.name}
 
@@ -83,7 +86,7 @@ def classify(
     """
     solver = chosen(model, solver)
     variable = model._schema.discrete[model._schema.column(target)]
-    encoded = model.encode(_without_doubtful_target(evidence, variable))
+    encoded = model.encode(_without_doubtful_target(model, evidence, variable))
     if variable in encoded:
         encoded = without(encoded, (variable.name,), promise=False)
     posterior = infer(model, encoded, solver, query=[variable], key=key)

@@ -8,6 +8,7 @@ from typing import Any, final
 import equinox as eqx
 
 from pgm_jax._src.data.evidence import Evidence
+from pgm_jax._src.data.indexed import with_index_leaf
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import PREVIOUS, Names, Variable, name_of, scope_of
 from pgm_jax._src.model.base import Model
@@ -171,7 +172,8 @@ class DynamicNetwork(Model):
         >>> chain.encode({"z": [[0, 1, 2], [2]]})["z"].tolist()
         [[0, 1, 2], [2, -1, -1]]
         """
-        return encode_sequences(self._schema, values, log_likelihood, observed, indices, lengths)
+        steps = encode_sequences(self._schema, values, log_likelihood, observed, indices, lengths)
+        return with_index_leaf(steps, values)
 
     def __repr__(self) -> str:
         return (
