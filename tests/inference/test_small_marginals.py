@@ -149,3 +149,11 @@ def test_the_estimator_s_log_probabilities():
     X, y, far = [[-1.0], [1.0], [9.0], [11.0]], [0, 0, 1, 1], [[-100.0], [200.0]]
     expected = GaussianNB().fit(X, y).predict_log_proba(far)
     np.testing.assert_allclose(NaiveBayes().fit(X, y).predict_log_proba(far), expected, rtol=1e-5)
+
+
+def test_a_hopeless_state_of_a_shared_parent_adds_no_expected_counts():
+    topic, word = pgm.Discrete("topic", 2), pgm.Discrete("word", 2, plates={"n": 100})
+    words = pgm.Table(word, [topic], probs=[[0.9, 0.1], [0.1, 0.9]])
+    model = pgm.BayesianNetwork([pgm.Table(topic), words])
+    counts = pgm.statistics(model, {"word": np.zeros((1, 100), int)})["word"]
+    np.testing.assert_allclose(counts, [[100, 0], [0, 0]], atol=1e-4)

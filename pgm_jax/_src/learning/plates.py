@@ -27,6 +27,7 @@ from pgm_jax._src.model.markov_network import MarkovNetwork
 from pgm_jax._src.model.plates import unrolling
 from pgm_jax._src.model.plates.forward import family_rows, with_constants
 from pgm_jax._src.model.plates.sites import Site
+from pgm_jax._src.numerics import wide_range
 
 Expected = tuple[tuple[NetworkStatistics, ...], Float[Array, " batch"]]
 
@@ -155,7 +156,7 @@ def _expected(
         posterior = solving.infer(options, *rest, tuple(dict.fromkeys(boundaries)), ())
         for (part, own), shares in zip(posed, split.weights(posterior), strict=True):
             if part.boundary:
-                add(part.sites, *own, weights[..., None] * shares)
+                add(part.sites, *own, weights[..., None] * wide_range.to_probs(shares))
     return sum(found[1:], found[0]), total
 
 
