@@ -227,6 +227,24 @@ def test_gibbs_and_messages_refuse_too():
     assert_array_equal(found.log_partition[1:], [NAN, -np.inf])
 
 
+@pytest.mark.parametrize("solver", [pgm.ImportanceSampling(64), pgm.ParticleFilter(64)])
+def test_rare_evidence_that_no_draw_meets_is_not_called_impossible(solver):
+    rare, copy = pgm.Table(z, probs=[1 - 1e-9, 1e-9]), pgm.Table(c, [z], probs=np.eye(2))
+    model, shape = pgm.BayesianNetwork([rare, copy]), (2,)
+    if isinstance(solver, pgm.ParticleFilter):
+        model, shape = pgm.DynamicNetwork([], [rare, copy]), (2, 1)
+
+    def log_prob(**rows):
+        values = {name: np.reshape(states, shape) for name, states in rows.items()}
+        return pgm.log_prob(model, values, solver, key=KEY)
+
+    with pytest.raises(ValueError, match=r"No draw agreed with the evidence .* 1, although"):
+        log_prob(c=[0, 1], z=[-1, -1])
+    assert_allclose(log_prob(c=[0, 1], z=[-1, 0]), [0, -np.inf], atol=1e-6)
+    traced = jax.jit(lambda key: pgm.infer(model, {"c": np.ones(shape, int)}, solver, key=key))
+    assert not traced(KEY).ok.any()
+
+
 def test_a_broken_promise_and_a_bare_array_under_vmap():
     model = index_out_of_range().model
     rows = jnp.array([[0, 1], [-1, 0], [1, 1], [0, 2], [0, -5]])
@@ -241,7 +259,7 @@ def test_a_resumed_filter_remembers_why_a_sequence_failed():
     resume = jax.jit(lambda values, state: pgm.filter(case.model, values, state=state))
     state, fine = resume(rows_of(case), None).state, rows_of(case, [0, 0, 0])
     assert_array_equal(resume(fine, state).log_partition[1:], [NAN, -np.inf])
-    with pytest.raises(ValueError, match="no answer in row 1"):
+    with pytest.raises(ValueError, match="no answer for the evidence of sequence 1"):
         pgm.filter(case.model, fine, state=state)
 
 

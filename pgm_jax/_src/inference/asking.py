@@ -64,7 +64,7 @@ def _call(hook: str, options: tuple, shared: Any, rows: Any, shard: Any = None) 
         key = jax.random.fold_in(key, shard)
     result = getattr(solver, hook)(model, key=key, **rows, **dict(options))
     evidence = rows["evidence"]
-    if evidence is None or not may_be_obstructed(model, evidence):
+    if evidence is None or not (solver._stochastic or may_be_obstructed(model, evidence)):
         return result
     search = functools.partial(solver._obstacles, model)
     return reported(result, evidence, rows.get("state"), search)

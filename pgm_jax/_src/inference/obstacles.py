@@ -50,6 +50,8 @@ class Obstacle(NamedTuple):
     blame: Callable[[int], str]
     message: str
     error: type[ValueError] = ValueError
+    of_score: bool = False
+    """Whether it only explains a score of -inf. Its marks then have no axis for the steps."""
 
 
 def may_be_obstructed(model: Model, evidence: Evidence) -> bool:

@@ -30,13 +30,15 @@ def reported(result: Any, evidence: Evidence, state: Any, search: Search) -> Any
     failed = _failed(result, len(evidence.batch_shape))
     if (known := concrete(failed)) is not None:
         if known.any():
-            refuse_obstacles(evidence, state, search, known)
+            refuse_obstacles(
+                evidence, state, search, known, scored=not isinstance(result, Evidence)
+            )
         return result
     if isinstance(result, Evidence):
         return result  # Draws have no log-probability, and `ok` is already false.
 
     def obstructed() -> Array:
-        found = (_steps_that_count(evidence, each.marks) for each in search(evidence, state))
+        found = (_marks_that_count(evidence, each) for each in search(evidence, state))
         by_row = (marks.any(tuple(range(failed.ndim, marks.ndim))) for marks in found)
         return failed & functools.reduce(operator.or_, by_row, _unusable_start(evidence, state))
 
@@ -44,21 +46,30 @@ def reported(result: Any, evidence: Evidence, state: Any, search: Search) -> Any
 
 
 def refuse_obstacles(
-    evidence: Evidence, state: Any, search: Search, among: Bool[np.ndarray, " *batch"]
+    evidence: Evidence,
+    state: Any,
+    search: Search,
+    among: Bool[np.ndarray, " *batch"],
+    *,
+    scored: bool = True,
 ) -> None:
-    """Raise for the first obstacle in any of these rows."""
+    """Raise for the first obstacle in any of these rows. Draws are not `scored`."""
     evidence, state = jax.tree.map(_on_host, (evidence, state))
-    for marks, blame, message, error in search(evidence, state):
-        marks = np.asarray(_steps_that_count(evidence, marks))
+    for obstacle in search(evidence, state):
+        if obstacle.of_score and not scored:
+            continue
+        marks = np.asarray(_marks_that_count(evidence, obstacle))
         if (marks := marks & np.expand_dims(among, tuple(range(among.ndim, marks.ndim)))).any():
             *row, column = map(int, np.unravel_index(marks.argmax(), marks.shape))
-            where = _place(row, sequences=evidence._lengths is not None)
-            raise error(message.format(name=repr(str(blame(column))), where=where) + ".")
+            step = f" at step {row.pop()}" if len(row) > among.ndim else ""
+            name, where = repr(str(obstacle.blame(column))), step + _place(evidence, row)
+            raise obstacle.error(obstacle.message.format(name=name, where=where) + ".")
     if (unusable := np.asarray(_unusable_start(evidence, state)) & among).any():
-        where = _place(np.argwhere(unusable)[0].tolist(), sequences=False)
+        where = _place(evidence, np.argwhere(unusable)[0].tolist())
         raise ValueError(
-            f"There is no answer{where}: its length is out of range, or the filter is resumed "
-            "from steps that had none. Pass those steps outside jit to see why, or start again."
+            f"There is no answer for the evidence{where}: its length is out of range, or the "
+            "filter is resumed from steps that had none. Pass those steps outside jit to see why, "
+            "or start again."
         )
 
 
@@ -93,9 +104,10 @@ def _unusable_start(evidence: Evidence, state: Any) -> Any:
     return unusable if state is None else unusable | state._unanswered
 
 
-def _steps_that_count(evidence: Evidence, marks: Any) -> Any:
+def _marks_that_count(evidence: Evidence, obstacle: Obstacle) -> Any:
     """Without the marks in the padding of sequences."""
-    if evidence._lengths is None:
+    marks = obstacle.marks
+    if evidence._lengths is None or obstacle.of_score:
         return marks
     return marks & (np.arange(marks.shape[-2]) < evidence._lengths[..., None])[..., None]
 
@@ -104,7 +116,6 @@ def _on_host(array: Any) -> Any:
     return array if (known := concrete(array)) is None else known
 
 
-def _place(row: list[int], *, sequences: bool) -> str:
-    step = f" at step {row.pop()}" if sequences else ""
-    within = " of sequence" if sequences else " in row"
-    return step + (f"{within} {', '.join(map(str, row))}" if row else "")
+def _place(evidence: Evidence, row: list[int]) -> str:
+    within = "in row" if evidence._lengths is None else "of sequence"
+    return f" {within} {', '.join(map(str, row))}" if row else ""

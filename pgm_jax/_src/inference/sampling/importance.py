@@ -1,6 +1,7 @@
 """Importance sampling."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, ClassVar, final
 
 import equinox as eqx
@@ -11,6 +12,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from pgm_jax._src.data.encoding import all_keys
 from pgm_jax._src.data.evidence import Evidence
+from pgm_jax._src.inference.exact.solvers import VariableElimination
+from pgm_jax._src.inference.missed import BUDGET, missed_evidence
+from pgm_jax._src.inference.obstacles import Obstacle
 from pgm_jax._src.inference.options import checked_count
 from pgm_jax._src.inference.sampling import guides
 from pgm_jax._src.inference.sampling.averages import Cloud, Source
@@ -69,6 +73,12 @@ class ImportanceSampling(Sampler):
     def _check(self, model: Any, evidence: Evidence) -> None:
         if self.proposal is not None:
             guides.check_guide("proposal", self.proposal, model, evidence)
+
+    def _obstacles(self, model: Any, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
+        yield from super()._obstacles(model, evidence, state)
+        exact = VariableElimination(order="min-fill", memory_budget=BUDGET)
+        remedy = "Raise samples, pass a proposal, or leave the solver out"
+        yield from missed_evidence(exact, model, evidence, remedy)
 
     def _keyed(self, model: Any, evidence: Evidence) -> Evidence:
         if not _is_one_loop(model):

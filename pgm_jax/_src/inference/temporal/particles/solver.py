@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, final
 
 import equinox as eqx
@@ -14,8 +14,11 @@ from jaxtyping import Array, PRNGKeyArray
 
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import PREVIOUS, names_of
+from pgm_jax._src.inference.missed import BUDGET, missed_evidence
+from pgm_jax._src.inference.obstacles import Obstacle
 from pgm_jax._src.inference.solver import Key
 from pgm_jax._src.inference.temporal.belief import Question, check_names
+from pgm_jax._src.inference.temporal.discrete.solver import ForwardBackward
 from pgm_jax._src.inference.temporal.particles import history
 from pgm_jax._src.inference.temporal.solver import Draw, Pass, SequenceSolver
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
@@ -74,6 +77,13 @@ class ParticleFilter(SequenceSolver):
     @property
     def _kind(self) -> str:
         return f"ParticleFilter(particles={self.particles})"
+
+    def _obstacles(self, model: Any, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
+        yield from super()._obstacles(model, evidence, state)
+        if state is None:
+            exact = ForwardBackward(memory_budget=BUDGET)
+            remedy = "Raise particles, pass a proposal, or leave the solver out"
+            yield from missed_evidence(exact, model, evidence, remedy)
 
     def _check(
         self, model: DynamicNetwork, evidence: Evidence, key: Key, *, filtering: bool
