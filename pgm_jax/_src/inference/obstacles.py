@@ -219,11 +219,11 @@ def _marked(
         yield Obstacle(_joined(parts), blame, message, error)
 
 
-def _is_gap(values: Any) -> Marks:
+def _is_gap(values: Any) -> Any:
     return values != values if jnp.issubdtype(values.dtype, jnp.floating) else values == MISSING
 
 
-def _is_unusable(values: Any) -> Marks:
+def _is_unusable(values: Any) -> Any:
     """A gap, or an infinity."""
     is_real = jnp.issubdtype(values.dtype, jnp.floating)
     return ~(abs(values) < math.inf) if is_real else values == MISSING
