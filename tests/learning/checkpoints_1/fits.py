@@ -42,6 +42,14 @@ def two_groups():
     return {"model": model, "data": {"x": np.random.RandomState(0).randn(60) + [0, 2.5] * 30}}
 
 
+def ragged():
+    """Sequences that were padded then, and are so unequal that they are now held end to end."""
+    random = np.random.RandomState(0)
+    sequences = [random.choice(2, 2100).tolist(), *random.choice(2, (2100, 2)).tolist()]
+    model = pgm.models.hmm([[0.9, 0.1], [0.2, 0.8]], [[0.7, 0.3], [0.1, 0.9]])
+    return {"model": model, "data": {"y": sequences}}
+
+
 def arguments(name, steps):
     """Those of `pgm.fit`."""
     plain = pgm.EM(steps, tolerance=0)
@@ -52,6 +60,7 @@ def arguments(name, steps):
         "em_default": lambda: {"data": rows(gaps=True), "method": pgm.EM(steps)},
         "em_zeros": lambda: with_zeros(gaps=True) | {"method": plain},
         "em_restarts": lambda: two_groups() | {"method": pgm.EM(steps, tolerance=0, restarts=3)},
+        "em_ragged": lambda: ragged() | {"method": plain},
         "lbfgs": lambda: {"method": lbfgs},
         "lbfgs_zeros": lambda: with_zeros(gaps=False) | {"method": lbfgs},
         "lbfgs_gaussian": lambda: two_groups() | {"method": lbfgs},
@@ -62,6 +71,7 @@ def arguments(name, steps):
 if __name__ == "__main__":
     folder, histories = pathlib.Path(__file__).parent, {}
     names = "em em_default em_zeros em_restarts lbfgs lbfgs_zeros lbfgs_gaussian adam"
+    names += " em_ragged"
     for name in names.split():
         pgm.fit(**arguments(name, TAKEN), checkpoint=folder / f"{name}.state")
         histories[name] = pgm.fit(**arguments(name, STEPS)).history.tolist()
