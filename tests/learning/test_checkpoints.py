@@ -109,15 +109,17 @@ def test_the_optimiser_and_its_schedule_belong_to_the_call(fit, small):
             with_optimizer(other)
 
 
-def test_the_structure_belongs_to_the_call(fit):
+@pytest.mark.parametrize("undirected", [False, True])
+def test_the_structure_belongs_to_the_call(fit, undirected):
     a, b, c = (pgm.Discrete(name, 2) for name in "abc")
-    rows = np.array([[0, 0, 1], [1, -1, 0], [1, 1, 1]])
+    rows, method = np.array([[0, 0, 1], [1, 0, 0], [1, 1, 1]]), pgm.Gradient(optax.sgd(1), steps=3)
 
     def with_parent(parent):
         model = pgm.BayesianNetwork([pgm.Table(a), pgm.Table(b, [parent]), pgm.Table(c)])
-        return fit(3, model=model, data=rows)
+        model = model.to_markov_network() if undirected else model
+        return fit(3, model=model, data=rows, method=method)
 
-    with_parent(a)
+    assert_identical(with_parent(a), with_parent(a))
     with pytest.raises(ValueError, match="another model, data, method"):
         with_parent(c)
 

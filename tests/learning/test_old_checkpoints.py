@@ -1,4 +1,4 @@
-"""Checkpoints in format 1 resume, and are refused by other fits."""
+"""Checkpoints that earlier code wrote resume, and are refused by other fits."""
 
 import json
 import pathlib
@@ -40,6 +40,13 @@ def test_it_ends_where_its_own_version_would_have(resume, name):
     np.testing.assert_allclose(fit.history[:alike], HISTORIES[name][:alike], rtol=1e-4)
     if name.endswith("zeros"):
         assert fit.model["b"].probs[0, 2] == 0
+
+
+@pytest.mark.parametrize("name", ["em_default", "adam"])
+def test_format_2_resumes(resume, tmp_path, name):
+    """These are the same fits after as many steps, in the format that followed."""
+    shutil.copy(FOLDER.with_name("checkpoints_2") / f"{name}.state", tmp_path)
+    np.testing.assert_allclose(resume(name).history[:10], HISTORIES[name][:10], rtol=1e-4)
 
 
 def adam(optimizer):

@@ -196,7 +196,7 @@ def _described(network: Network, rules: Rules) -> list[object]:
         for cpd in templates_of(network)
     ]
     return [
-        [network.variables, network.edges, layout.scopes, layout.ties],
+        [network.variables, getattr(network, "edges", ()), layout.scopes, layout.ties],
         hashlib.sha256(layout.support.tobytes()).hexdigest(),
         [kinds, [(group.names, list(map(int, group.owners))) for group in groups_of(network)]],
         [(own.group, own.owners, type(own.priors).__name__) for own in rules.treatments],

@@ -48,7 +48,9 @@ def with_parameters(network: Any, tables: Array, stacks: Sequence[Any] = ()) -> 
     return _with_leaves(network, LogLeaf.of(tables), stacks)
 
 
-def held_parameters(network: Network, frozen_entries: Array, frozen_others: Sequence[str]) -> Any:
+def held_parameters(
+    network: Network, frozen_entries: Array | np.ndarray, frozen_others: Sequence[str]
+) -> Any:
     """The same tree with boolean leaves, true at the zeros and at what is frozen."""
     tables, stacks = immovable((network._table_leaf, stacks_of(network)))
     entries = tables.values | frozen_entries | ~network._structure.layout.support

@@ -71,7 +71,7 @@ def _best_traced(run: Callable[[Array], Outcome], groups: np.ndarray) -> Outcome
 
     run = jax.jit(run)  # Traced once, for its shapes and for the loop.
     nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(run, groups[0]))
-    return lax.scan(next_group, nothing, groups)[0]
+    return lax.scan(next_group, nothing, jnp.asarray(groups))[0]
 
 
 def _beats(state: loop.State, other: loop.State) -> Array:
