@@ -19,6 +19,7 @@ from pgm_jax._src.learning.acceleration import (
     is_improvement,
     shortened,
 )
+from pgm_jax._src.learning.collapse import has_collapsed
 from pgm_jax._src.learning.dataset import Dataset
 from pgm_jax._src.learning.em_geometry import as_vector, limited, moved, slope
 from pgm_jax._src.learning.learner import counted_parts, expected_parts
@@ -39,14 +40,12 @@ from pgm_jax._src.learning.method import (
     warn_of_divergence,
 )
 from pgm_jax._src.learning.network_statistics import NetworkStatistics
-from pgm_jax._src.learning.networks import Network, stacks_of
 from pgm_jax._src.learning.progress import rounding_error
 from pgm_jax._src.learning.replay import Repeatable
 from pgm_jax._src.learning.restarts import best_of, memory_budget, runs_that_fit
 from pgm_jax._src.learning.rules import Rules
 from pgm_jax._src.learning.starts import starting_points
 from pgm_jax._src.numerics.arrays import is_traced
-from pgm_jax._src.numerics.leaves import is_log_leaf
 
 
 @final
@@ -181,10 +180,9 @@ def _plain_step(given: Given, state: loop.State) -> tuple[loop.Step, tuple[Netwo
             sound &= ~meets_zero(network, part) & ~part.skipped
     else:
         parts, likelihood = expected_parts(data, model, solver, key)
-        # A variance that shrinks to 0 takes the likelihood to infinity. One that is 0 after the
-        # first step is so in the data.
-        collapsed = _point_masses(networks) > _point_masses(learner.networks(state.parameters))
-        sound = jnp.isfinite(likelihood) & ~(collapsed & (state.accepted > 1))
+        earlier = learner.networks(state.parameters)
+        collapsed = has_collapsed(earlier, networks, data.evidence, state.accepted <= 1)
+        sound = jnp.isfinite(likelihood) & ~collapsed
     objective = likelihood + sum(map(log_prior, networks, problem.rules))
     found = loop.Step(
         objective=objective,
@@ -263,10 +261,3 @@ def _at_fixed_point_jvp(steps: int, primals: Any, tangents: Any) -> tuple[Any, A
         return lax.scan(lambda own, _: (linear(given_tangent, own), None), tangent, length=steps)[0]
 
     return _at_fixed_point(steps, *primals), lax.cond(skipped, settle, lambda same: same, tangent)
-
-
-def _point_masses(networks: tuple[Network, ...]) -> Array:
-    """How many Gaussian scales are zero."""
-    gaussians = [stack for n in networks for stack in stacks_of(n) if stack._is_linear]
-    scales = filter(is_log_leaf, jax.tree.leaves(gaussians, is_log_leaf))
-    return sum((leaf.is_infinite.sum() for leaf in scales), jnp.array(0))
