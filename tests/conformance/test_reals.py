@@ -14,10 +14,17 @@ TOLERANCES = {"float32": {"atol": 3e-5, "rtol": 3e-5}, "float64": {"atol": 1e-10
 IN_TIME = [name for name, network in NETWORKS.items() if network.axis == "time"]
 
 
-def crossed(usual, names=NETWORKS):
-    """Each network in the `usual` precision. `pytest -m exhaustive` has the other."""
+ONE_OF_EACH_AXIS = ("conditional Gaussian", "plates that share a state", "hidden Markov")
+
+
+def crossed(usual, every_run=NETWORKS, names=NETWORKS):
+    """The networks of `every_run` in the `usual` precision. `pytest -m exhaustive` has the rest."""
     pairs = [
-        pytest.param(name, precision, marks=[pytest.mark.exhaustive] * (precision != usual))
+        pytest.param(
+            name,
+            precision,
+            marks=[pytest.mark.exhaustive] * (precision != usual or name not in every_run),
+        )
         for name in names
         for precision in TOLERANCES
     ]
@@ -101,7 +108,7 @@ def test_log_prob_and_its_gradient(name, precision):
     assert_allclose(slope, expected, rtol=1e-6 if precision == "float64" else 1e-3)
 
 
-@crossed("float32")
+@crossed("float32", ONE_OF_EACH_AXIS)
 def test_mode(name, precision):
     model, (rows, lengths, solutions) = NETWORKS[name].model(), question(name)
     found = pgm.mode(model, encoded(model, rows, lengths))
@@ -112,7 +119,7 @@ def test_mode(name, precision):
     assert_rows_agree(values, peaks, lengths, **TOLERANCES[precision])
 
 
-@crossed("float32")
+@crossed("float32", ("conditional Gaussian", "chain along a plate", "linear dynamics"))
 def test_sample(name, precision):
     """The means of all states and coordinates and of all their products, to five deviations."""
     network, (rows, lengths, solutions), count = NETWORKS[name], question(name), 4000
@@ -133,7 +140,7 @@ def test_sample(name, precision):
         assert (np.abs(products.mean(0) - expected) <= error).all()
 
 
-@crossed("float32", IN_TIME)
+@crossed("float32", names=IN_TIME)
 def test_a_filter_in_two_pieces(name, precision):
     network, (rows, *_) = NETWORKS[name], question(name)
     model, tolerance = network.model(), TOLERANCES[precision]

@@ -93,8 +93,7 @@ def partial_counts_in_time():
 
 def gap_in_a_parent():
     model = pgm.BayesianNetwork([pgm.Table(c), pgm.LinearGaussian(x, [c]), counts(x)])
-    # The gap in the last row does no harm, since nothing that depends on it is seen.
-    values = {"x": [0.5, NAN, NAN], "y": [1.0, 1.0, NAN], "c": [-1, -1, 1]}
+    values = {"x": [0.5, NAN, 0.5], "y": [1.0, 1.0, 1.0], "c": [-1, -1, 1]}
     model = model.replace(pgm.Table(c, probs=[1, 0]))
     solvers = None, pgm.BeliefPropagation(), pgm.MeanField()
     return Case(model, values, "'x' is missing in row 1", solvers)
@@ -215,6 +214,13 @@ def test_a_gap_in_a_shared_gaussian_is_integrated_out():
     cpds = [pgm.Table(c), pgm.LinearGaussian(x, [c]), pgm.LinearGaussian(ys, [x], weights=1.0)]
     found = pgm.log_prob(pgm.BayesianNetwork(cpds), {"x": NAN, "y": values})
     assert_allclose(found, stats.multivariate_normal(cov=np.eye(70) + 1).logpdf(values), 1e-5)
+
+
+@pytest.mark.parametrize("solver", [None, pgm.BeliefPropagation()])
+def test_a_gap_that_nothing_seen_depends_on_leaves_an_impossible_row_impossible(solver):
+    case = gap_in_a_parent()
+    values = rows_of(case) | {"x": np.full(3, NAN), "y": np.full(3, NAN)}
+    assert_allclose(pgm.log_prob(case.model, values, solver), [0, 0, -np.inf], atol=1e-6)
 
 
 def test_gibbs_and_messages_refuse_too():
