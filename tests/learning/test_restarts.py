@@ -54,10 +54,10 @@ def test_far_classes_keep_their_variances_in_naive_bayes():
 
 @pytest.fixture
 def fit():
-    """Random restarts on a table of 40,000 entries, which is 160 kB."""
-    hidden, seen = pgm.Discrete("hidden", 20), pgm.Discrete("seen", 2000)
+    """Random restarts on a table of 5,000 entries, which is 20 kB."""
+    hidden, seen = pgm.Discrete("hidden", 10), pgm.Discrete("seen", 500)
     model = pgm.BayesianNetwork([pgm.Table(hidden), pgm.Table(seen, [hidden])])
-    rows = model.encode({"seen": np.random.default_rng(0).integers(0, 2000, 50)})
+    rows = model.encode({"seen": np.random.default_rng(0).integers(0, 500, 50)})
 
     def run(budget, steps=2, **options):
         method = pgm.EM(steps, tolerance=0, restarts=16)
@@ -78,16 +78,16 @@ def test_restarts_keep_to_the_memory_budget(fit, monkeypatch):
 
     monkeypatch.setattr(loop, "_run_chunk", measured)
     together = fit(2**32)
-    assert peaks.pop() > 2**23
+    assert peaks.pop() > 2**20
     peaks.clear()
-    apart = fit(2**23)
-    assert max(peaks) < 2**23
+    apart = fit(2**20)
+    assert max(peaks) < 2**20
     np.testing.assert_allclose(apart.model["seen"].probs, together.model["seen"].probs, 1e-4)
 
 
 def test_restarts_in_groups_trace_and_resume(fit, tmp_path):
-    whole, path = fit(2**23, 4), tmp_path / "fit.state"
-    fit(2**23, 2, checkpoint=path)
-    jax.tree.map(np.testing.assert_array_equal, fit(2**23, 4, checkpoint=path), whole)
-    traced = jax.jit(lambda: fit(2**23, 4))()
+    whole, path = fit(2**20, 4), tmp_path / "fit.state"
+    fit(2**20, 2, checkpoint=path)
+    jax.tree.map(np.testing.assert_array_equal, fit(2**20, 4, checkpoint=path), whole)
+    traced = jax.jit(lambda: fit(2**20, 4))()
     np.testing.assert_allclose(traced.model["seen"].probs, whole.model["seen"].probs, 1e-4)

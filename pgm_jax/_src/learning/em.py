@@ -96,8 +96,10 @@ class EM(Method):
         given, budget = Given(problem, solver, self.tolerance), memory_budget(solver)
         # Complete data takes one step, and a sampler's noise hides how much is left.
         noisy = solver is not None and solver._stochastic
-        plain = problem.complete or noisy
-        step, pairs = (_step, 0) if plain else (_accelerated_step, _secant_pairs(model, budget))
+        pairs = _secant_pairs(model, budget)
+        # A large model makes room for acceleration only if it may use it.
+        plain = problem.complete or noisy or not (pairs or self.tolerance)
+        step, pairs = (_step, 0) if plain else (_accelerated_step, max(pairs, 1))
 
         def run(numbers: Any, oversight: Oversight) -> tuple[loop.State, Array]:
             starts = starting_points(model, problem, None if restarts == 1 else numbers)
@@ -145,9 +147,9 @@ class Given(NamedTuple):
 
 
 def _secant_pairs(model: Any, budget: int) -> int:
-    """How many moves to remember. Each takes three copies of the parameters."""
+    """How many moves there is room to remember. Each takes three copies of the parameters."""
     size = sum(leaf.size for leaf in jax.tree.leaves(model))
-    return int(np.clip(min(2**19, budget // 256) // max(size, 1), 1, 8))
+    return int(np.clip(min(2**19, budget // 256) // max(size, 1), 0, 8))
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
