@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -39,3 +40,36 @@ def test_any_fit_refuses_to_leave_an_input_at_the_placeholder():
     informed = start.replace(pgm.LinearGaussian(pgm.Real("y"), start.inputs, bias=15.0))
     fitted = pgm.fit(informed, SHOPS[["town", "y"]]).model
     np.testing.assert_allclose(fitted["y"].bias[:, 0], [11, 15, 22], 1e-5)
+
+
+def test_a_category_that_a_prior_makes_possible_is_refused():
+    start = pgm.BayesianNetwork.from_edges([("town", "y"), ("x", "y")], SHOPS)
+    assert not pgm.infer(pgm.fit(start, SHOPS).model, {"town": "b", "x": 1.0}).ok
+    with pytest.raises(ValueError, match="No row has town='b'"):
+        pgm.fit(start, SHOPS, prior=pgm.Pseudocount(1.0))
+
+
+def test_a_combination_without_rows_is_refused_unless_the_tables_rule_it_out():
+    shops = SHOPS[["town", "y"]].assign(size=["large"] * 4 + ["small"] * 2)
+    edges = [("size", "y"), ("town", "y")]
+    with pytest.raises(ValueError, match="No row has size='small' and town='a'"):
+        pgm.fit(pgm.BayesianNetwork.from_edges(edges, shops), shops)
+    linked = pgm.BayesianNetwork.from_edges([*edges, ("town", "size")], shops)
+    assert not pgm.infer(pgm.fit(linked, shops).model, {"town": "a", "size": "small"}).ok
+
+
+def test_a_traced_fit_is_not_ok_where_it_would_be_refused():
+    start = pgm.BayesianNetwork.from_edges([("town", "y")], SHOPS, inputs="town")
+    is_ok = jax.jit(lambda rows: pgm.fit(start, rows).ok)
+    assert not is_ok(start.encode(SHOPS[["town", "y"]]))
+    assert is_ok(start.encode({"town": list("aabbcc"), "y": SHOPS.y}))
+
+
+def test_a_frozen_regression_needs_no_rows():
+    start = pgm.BayesianNetwork.from_edges([("town", "y"), ("x", "y")], SHOPS, inputs="town")
+    assert pgm.fit(start, SHOPS, frozen="y").ok
+
+
+def test_a_hidden_child_keeps_its_start():
+    start = pgm.BayesianNetwork.from_edges([("town", "y")], SHOPS)
+    assert pgm.fit(start, SHOPS[["town"]], pgm.EM()).ok

@@ -1,19 +1,24 @@
 """Refusing a fitted model that would give wrong answers although the fit itself went well."""
 
+import dataclasses
 import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from pgm_jax._src.data.variables import Discrete, Real, whole_name
+from pgm_jax._src.data.variables import Discrete, Real, shape_of, whole_name
 from pgm_jax._src.learning.dataset import Dataset
 from pgm_jax._src.learning.learner import learner_for
 from pgm_jax._src.learning.method import Fit
 from pgm_jax._src.learning.networks import Network, groups_of, stacks_of
+from pgm_jax._src.learning.rules import Rules
 from pgm_jax._src.learning.statistics import Statistics
+from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.dynamic.template import INITIAL, current
 from pgm_jax._src.model.parametric import Parametric
+from pgm_jax._src.model.table import Table
 from pgm_jax._src.numerics import resolution
 from pgm_jax._src.numerics.arrays import concrete, is_traced
 
@@ -22,7 +27,9 @@ _NOISELESS = 3e-5
 
 
 def check_estimate(fit: Fit, data: Dataset | Statistics) -> None:
-    """Raise if a Gaussian was left without data, or is narrower than float32 can resolve."""
+    """Raise if a Gaussian is narrower than float32 can resolve."""
+    if not isinstance(data, Dataset) or not resolution.in_float32():
+        return
     for network in learner_for(fit.model).networks(fit.model):
         groups = groups_of(network)
         if not any(group.kind.template._is_linear for group in groups):
@@ -35,10 +42,75 @@ def check_estimate(fit: Fit, data: Dataset | Statistics) -> None:
             if stack is not None
             for name, owner in zip(group.names, group.owners, strict=True)
         }
-        if network is fit.model and any(isinstance(v, Discrete) for v in fit.model.inputs):
-            _check_categories(fit, by_name)
-        if isinstance(data, Dataset) and resolution.in_float32():
-            _check_noise(network, by_name, _sampled_values(data))
+        _check_noise(network, by_name, _sampled_values(data))
+
+
+def with_categories_checked(fit: Fit, rules: tuple[Rules, ...]) -> Fit:
+    """Refuse a Gaussian that is still at its default start for parents' states that can occur.
+
+    It would predict 0 there, from no data. Under `jit` the fit gets `ok=False` instead.
+    """
+    network = fit.model
+    if not isinstance(network, BayesianNetwork) or not fit._unvisited:
+        return fit
+    traced, ok = is_traced(fit), fit.ok
+    if not traced and not concrete(ok):
+        return fit
+    for treatment in rules[0].treatments:
+        group, marks = (
+            groups_of(network)[treatment.group],
+            fit._unvisited[0].groups[treatment.group],
+        )
+        if marks is None or not group.kind.template._is_linear or "bias" in treatment.frozen_parts:
+            continue
+        if not group.kind.template._states or not (traced or np.asarray(marks).any()):
+            continue
+        weights, bias, deviation = _gaussians(network)[treatment.group]
+        xp = jnp if traced else np
+        unseen = xp.asarray(marks).reshape(*bias.shape[:2], -1).all(-1)
+        default = (xp.asarray(bias) == 0) & (xp.asarray(deviation) == 1)
+        guessed = unseen & (default & ~xp.asarray(weights).any(-1)).all(-1)
+        # A child with no values at all is hidden, and was not meant to be learned.
+        guessed &= ~unseen.all(-1, keepdims=True)
+        for name, owner in zip(group.names, group.owners, strict=True):
+            if owner not in treatment.owners or not (traced or guessed[owner].any()):
+                continue
+            cpd = network[name]
+            parents = [parent for parent in cpd.parents if isinstance(parent, Discrete)]
+            wrong = guessed[owner].reshape(shape_of(parents)) & _can_occur(network, cpd, parents)
+            if traced:
+                ok = ok & ~wrong.any()
+            elif wrong.any():
+                states = zip(parents, np.argwhere(wrong)[0], strict=True)
+                where = " and ".join(f"{p.name}={p.states[state]!r}" for p, state in states)
+                raise ValueError(
+                    f"No row has {where}, so there is nothing from which to predict {name!r} "
+                    "there. Leave that state out, join such columns into one column of labels, "
+                    f"or give {name!r} a prior or starting values for the fit to keep."
+                )
+    return dataclasses.replace(fit, ok=ok) if traced else fit
+
+
+def _can_occur(network: BayesianNetwork, cpd: Any, parents: list[Discrete]) -> Any:
+    """For each configuration of a CPD's Discrete parents, whether their own tables allow it.
+
+    Inputs have no table, and can take any state. Only a regression is judged by tables, since
+    naive Bayes may well have a feature that one class never shows.
+    """
+    inputs, axes = {v.name for v in network.inputs}, {p.name: i for i, p in enumerate(parents)}
+    allowed: Any = np.ones(shape_of(parents), bool)
+    for name in axes.keys() - inputs:
+        table = network[name]
+        if isinstance(cpd, Parametric) or not isinstance(table, Table):
+            return False
+        scope = [variable.name for variable in (*table.parents, table.child)]
+        others = tuple(i for i, member in enumerate(scope) if member not in axes)
+        kept = [axes[member] for member in scope if member in axes]
+        own = (table.log_probs > -np.inf).any(others).transpose(*np.argsort(kept).tolist())
+        allowed = allowed & own.reshape(
+            [n if i in kept else 1 for i, n in enumerate(allowed.shape)]
+        )
+    return allowed
 
 
 @jax.jit
@@ -60,26 +132,6 @@ def _gaussians(network: Network) -> list[Any]:
         return weights, bias.reshape(shape), variance.reshape(shape) ** 0.5
 
     return [jax.vmap(parts)(stack) if stack._is_linear else None for stack in stacks_of(network)]
-
-
-def _check_categories(fit: Fit, gaussians: dict[str, Any]) -> None:
-    """Inputs have no probability that could rule out a category for which there were no rows."""
-    model, inputs = fit.model, {variable.name for variable in fit.model.inputs}
-    for name, unvisited in fit.unvisited.items():
-        if name not in gaussians or not unvisited[0] or not inputs.issuperset(unvisited[0]):
-            continue
-        weights, bias, deviation = gaussians[name]
-        parents = [model.variable(parent) for parent in unvisited[0]]
-        for labels in unvisited:
-            states = [parent.states.index(labels[parent.name]) for parent in parents]
-            own = np.ravel_multi_index(states, [parent.cardinality for parent in parents])
-            if not weights[own].any() and not bias[own].any() and (deviation[own] == 1).all():
-                where = " and ".join(f"{parent}={label!r}" for parent, label in labels.items())
-                raise ValueError(
-                    f"No row has {where}, so there is nothing from which to predict {name!r} "
-                    "there. Leave that state out, join such columns into one column of labels, "
-                    f"or give {name!r} a prior or starting values for the fit to keep."
-                )
 
 
 def _sampled_values(data: Dataset) -> dict[str, np.ndarray]:

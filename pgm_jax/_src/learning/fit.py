@@ -10,7 +10,7 @@ from pgm_jax._src.learning import plates as plates
 from pgm_jax._src.learning.checkpoints import Checkpoint
 from pgm_jax._src.learning.closed_form import ClosedForm
 from pgm_jax._src.learning.dataset import Dataset, inferred
-from pgm_jax._src.learning.estimate_checks import check_estimate
+from pgm_jax._src.learning.estimate_checks import check_estimate, with_categories_checked
 from pgm_jax._src.learning.learner import learner_for
 from pgm_jax._src.learning.method import Fit, Method, Oversight
 from pgm_jax._src.learning.rules import rules_for
@@ -75,7 +75,7 @@ def fit(
         found = method._fit(model, data, rules, solver, key, Oversight(progress, saved))
         found = found if getattr(data, "split", None) is None else unplaced(found)
         check_estimate(found, data)
-        return found
+        return with_categories_checked(found, rules)
 
     if not isinstance(data, Statistics):
         rows = Dataset.of(model, data, weights)
