@@ -87,3 +87,27 @@ def test_constants_and_single_rows_are_let_through():
     data = {"code": np.repeat([94103.1, 94107.1], 150), "c": np.repeat(["a", "b"], 150)}
     fitted = models.naive_bayes(data, "c", family=families.Normal).model
     assert models.classify(fitted, {"code": 94107.1}, "c").label == "b"
+
+
+def line_in_units(unit):
+    x = np.linspace(-1, 1, len(NOISE))
+    return {"x": x * unit, "y": (2 * x + NOISE) * unit}
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e20])
+def test_data_whose_squares_are_out_of_range_is_refused(unit):
+    with pytest.raises(ValueError, match=r"cannot hold the squares of 'x'.*jax_enable_x64"):
+        models.linear_regression(line_in_units(unit), "y")
+
+
+@pytest.mark.parametrize("unit", [1e-16, 1e16])
+def test_extreme_units_within_range_give_the_same_slope(unit):
+    fitted = models.linear_regression(line_in_units(unit), "y").model["y"]
+    assert_allclose(fitted.weights, np.polyfit(*line_in_units(1.0).values(), 1)[0], 1e-4)
+
+
+def test_one_huge_fill_value_does_not_zero_the_slope():
+    data = line_in_units(1.0)
+    data["x"][1] = 9.97e36
+    with pytest.raises(ValueError, match="cannot hold the squares of 'x'"):
+        models.linear_regression(data, "y")

@@ -155,12 +155,17 @@ def _check_noise(network: Any, gaussians: dict[str, Any], values: dict[str, np.n
         nothing = np.zeros((0, network.variable(name).size))
         return values.get(_name_in_data(name), nothing)
 
+    checked: set[str] = set()
     for name, (weights, bias, deviation) in gaussians.items():
         parents = [
             parent
             for parent in network._structure.parents[name]
             if isinstance(network.variable(parent), Real)
         ]
+        for member in (*parents, name):
+            if member not in checked:
+                resolution.check_squares(values_of(member), _name_in_data(member))
+                checked.add(member)
         child, error = values_of(name), resolution.rounding_error(bias)
         if parents:
             given = np.concatenate([_rounding_variance(values_of(parent)) for parent in parents])

@@ -18,6 +18,7 @@ from pgm_jax._src.learning.dataset import Dataset
 from pgm_jax._src.learning.learner import learner_for
 from pgm_jax._src.learning.networks import Network, log_entries, other_names
 from pgm_jax._src.model.base import Model
+from pgm_jax._src.numerics import resolution
 from pgm_jax._src.numerics.arrays import concrete
 from pgm_jax._src.wording import listed
 
@@ -156,6 +157,9 @@ def _refuse_unsupported_value(network: Network, data: Dataset, counting: np.ndar
         if not usable.any():
             continue
         *parents, value = (np.asarray(data.evidence[variable])[usable] for variable in family)
+        if cpd._is_linear:
+            for variable, column in zip(family, (*parents, value), strict=True):
+                resolution.check_squares(column, variable.name)
         log_probs = np.asarray(cpd._log_prob(value, parents))
         if (outside := ~np.isfinite(log_probs)).any():
             found = value[outside.argmax()]

@@ -20,8 +20,12 @@ _CONSTANT = 1e-13
 _NEARLY_DETERMINISTIC = 1e-3
 """A standard deviation this small is often written for "no noise", so is taken as it is."""
 
+_LEAST_SPREAD = 1e-18
+"""Below this standard deviation, a good share of the squares are too small for float32."""
+
 _SAMPLED_CELLS = 2**13
 _FEWEST_SAMPLED_ROWS = 32
+_USE_FLOAT64 = "Work in float64, with jax.config.update('jax_enable_x64', True) or JAX_ENABLE_X64=1"
 
 
 def in_float32() -> bool:
@@ -78,6 +82,27 @@ def check_data(values: Any, event_rank: int, owner: str) -> None:
         )
 
 
+def check_squares(values: np.ndarray, name: str) -> None:
+    """Raise if the variance of these rows, which may have gaps, is out of float32's range."""
+    if not in_float32() or not values.size:
+        return
+    # Most data passes at a glance.
+    largest = float(np.fmax.reduce(abs(values), axis=None))
+    if _LEAST_SPREAD / _CONSTANT < largest < 1e12:
+        return
+    values = values.reshape(len(values), -1).astype(float)
+    present = np.isfinite(values)
+    count, values = np.maximum(present.sum(0), 1), np.where(present, values, 0)
+    squares = (np.where(present, values - values.sum(0) / count, 0) ** 2).sum(0)
+    spread = np.sqrt(squares / count).max()
+    too_small = _CONSTANT * largest < spread < _LEAST_SPREAD
+    if too_small or squares.max() > float(np.finfo(np.float32).max):
+        raise ValueError(
+            f"float32 cannot hold the squares of {name!r}, whose standard deviation is "
+            f"{spread:.2g}. {_USE_FLOAT64}, or change its units first."
+        )
+
+
 def check_gaussian(mean: Any, deviation: Any, owner: str) -> None:
     """Raise if float32 is too coarse near this mean for this standard deviation."""
     concrete = all(isinstance(x, np.ndarray | np.generic) for x in (mean, deviation))
@@ -103,7 +128,5 @@ def refuse(what: str, error: Any, spread: Any) -> NoReturn:
     """Raise, with the two ways out."""
     raise ValueError(
         f"float32 cannot hold {what}: rounding errors of about {error:.2g} blur a standard "
-        f"deviation of {spread:.2g}. Work in float64, with "
-        "jax.config.update('jax_enable_x64', True) or JAX_ENABLE_X64=1, or subtract any offset "
-        "from the values first."
+        f"deviation of {spread:.2g}. {_USE_FLOAT64}, or subtract any offset from the values first."
     )

@@ -107,7 +107,9 @@ def scatter_root(
     shift = 16 * size * eps * squares
     rough = invertible(semidefinite_cholesky(first + jnp.eye(size) * shift[..., None]))
     floor = (8 * eps) ** 2 * squares / diagonal(rough) ** 2
-    return matmul(rough, semidefinite_cholesky(gram(matmul(inverse(rough), rows.mT)), floor))
+    root = matmul(rough, semidefinite_cholesky(gram(matmul(inverse(rough), rows.mT)), floor))
+    # A square that overflowed would pass for a pivot of zero, and so for a constant coordinate.
+    return jnp.where(jnp.isinf(squares)[..., None], jnp.inf, root)
 
 
 @final
