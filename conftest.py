@@ -33,7 +33,7 @@ def _doctest_names(doctest_namespace):
 def _release_compiled_code():
     """A process that keeps thousands of executables runs out of memory maps."""
     yield
-    jax.clear_caches()
+    pgm.clear_caches()
 
 
 @pytest.fixture(scope="session")

@@ -20,11 +20,16 @@ def public(module: str) -> Iterator[tuple[str, Any]]:
             yield f"pgm{module}.{name}", value
 
 
+def is_public(owner: Any, name: str) -> bool:
+    """A class lists in `_internal` the attributes that only the package's own layers use."""
+    return not name.startswith("_") and name not in getattr(owner, "_internal", ())
+
+
 def members(value: Any) -> Iterator[tuple[str, Any]]:
     """The methods and properties that this package gives a class."""
     owners = [c for c in getattr(value, "__mro__", ()) if c.__module__.startswith("pgm_jax")]
     for name in sorted({name for owner in owners for name in vars(owner)}):
-        if not name.startswith("_") and name not in fields(value) and "_request" not in name:
+        if is_public(value, name) and name not in fields(value) and "_request" not in name:
             member = inspect.getattr_static(value, name)
             yield name, member if inspect.isdatadescriptor(member) else getattr(value, name)
 
@@ -32,7 +37,7 @@ def members(value: Any) -> Iterator[tuple[str, Any]]:
 def fields(value: Any) -> list[str]:
     """The public attributes of a dataclass."""
     found = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-    return [field.name for field in found if not field.name.startswith("_")]
+    return [field.name for field in found if is_public(value, field.name)]
 
 
 def signature(value: Any) -> str:

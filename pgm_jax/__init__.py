@@ -6,23 +6,28 @@ import typing as _typing
 from pgm_jax import examples, families, graph
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import Discrete, Real
+from pgm_jax._src.engines.interface import Plan
 from pgm_jax._src.errors import FormatError, IntractableError
 from pgm_jax._src.formats.files import load, load_data, save
-from pgm_jax._src.inference.exact.solvers import JunctionTree, VariableElimination
-from pgm_jax._src.inference.fields.belief_propagation import BeliefPropagation
-from pgm_jax._src.inference.fields.gibbs import Gibbs
-from pgm_jax._src.inference.fields.mean_field import MeanField
-from pgm_jax._src.inference.plan import Plan
+from pgm_jax._src.inference.networks.approximate import BeliefPropagation, Gibbs, MeanField
+from pgm_jax._src.inference.networks.exact import JunctionTree, VariableElimination
 from pgm_jax._src.inference.results import Mode, Posterior
 from pgm_jax._src.inference.sampling.importance import ImportanceSampling
 from pgm_jax._src.inference.sampling.nuts import NUTS
 from pgm_jax._src.inference.sampling.variational import Variational
-from pgm_jax._src.inference.temporal.discrete.solver import ForwardBackward
-from pgm_jax._src.inference.temporal.gaussian.solver import Kalman
-from pgm_jax._src.inference.temporal.particles.solver import ParticleFilter
-from pgm_jax._src.inference.temporal.verb import filter
-from pgm_jax._src.inference.verbs import infer, log_partition, log_prob, mode, plan, sample
-from pgm_jax._src.learning import temporal as _temporal  # noqa: F401 (registers a learner)
+from pgm_jax._src.inference.sequences.forward_backward import ForwardBackward
+from pgm_jax._src.inference.sequences.kalman import Kalman
+from pgm_jax._src.inference.sequences.particle_filter import ParticleFilter
+from pgm_jax._src.inference.verbs import (
+    clear_caches,
+    filter,
+    infer,
+    log_partition,
+    log_prob,
+    mode,
+    plan,
+    sample,
+)
 from pgm_jax._src.learning.closed_form import ClosedForm
 from pgm_jax._src.learning.conjugate import conjugate_posterior, log_marginal_likelihood
 from pgm_jax._src.learning.em import EM
@@ -32,16 +37,15 @@ from pgm_jax._src.learning.method import Fit
 from pgm_jax._src.learning.priors import BDeu, Pseudocount
 from pgm_jax._src.learning.statistics import Statistics, statistics
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
+from pgm_jax._src.model.cpds.linear_gaussian import LinearGaussian
+from pgm_jax._src.model.cpds.neural import Neural
+from pgm_jax._src.model.cpds.noisy import NoisyMax, NoisyOr
+from pgm_jax._src.model.cpds.parametric import Parametric
+from pgm_jax._src.model.cpds.table import Table
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.factor import Factor, contract
-from pgm_jax._src.model.linear_gaussian import LinearGaussian
 from pgm_jax._src.model.markov_network import MarkovNetwork
-from pgm_jax._src.model.neural import Neural
-from pgm_jax._src.model.noisy import NoisyMax, NoisyOr
-from pgm_jax._src.model.parametric import Parametric
-from pgm_jax._src.model.table import Table
 from pgm_jax._src.numerics.einsum import log_einsum
-from pgm_jax._src.recipes import sheets as _sheets  # noqa: F401 (registers what classes print)
 
 if _typing.TYPE_CHECKING:
     from pgm_jax import interop as interop
@@ -86,6 +90,7 @@ __all__ = [
     "Table",
     "VariableElimination",
     "Variational",
+    "clear_caches",
     "conjugate_posterior",
     "contract",
     "examples",

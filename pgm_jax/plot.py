@@ -3,7 +3,7 @@
 All but `to_dot` need matplotlib, take `ax=` and return the axes. None needs a system program.
 """
 
-from pgm_jax._src.recipes.plots.curves import learning_curve, track
-from pgm_jax._src.recipes.plots.diagrams import graph, junction_tree, network, to_dot
+from pgm_jax._src.display.plots.curves import learning_curve, track
+from pgm_jax._src.display.plots.diagrams import graph, junction_tree, network, to_dot
 
 __all__ = ["graph", "junction_tree", "learning_curve", "network", "to_dot", "track"]

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pgm_jax._src.wording import printable
+from pgm_jax._src.messages import printable
 
 _BAR = 20
 _CELL = "padding:2px 10px;font-variant-numeric:tabular-nums;text-align:"
@@ -61,24 +61,18 @@ class Sheet(NamedTuple):
         return [any(isinstance(cell, float) for cell in column) for column in columns]
 
 
-@functools.singledispatch
-def sheet_of(value: object) -> Sheet:
-    """What to show of a value. `recipes.sheets` registers each class."""
-    return Sheet(repr(value))
-
-
 class Printable:
     """`repr` stays one line, while `print`, IPython and Jupyter show a table."""
 
     def __str__(self) -> str:
-        return sheet_of(self).text()
+        return _sheet_of(self).text()
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         # Inside a list or a mapping, IPython's stack holds those too.
         printer.text(repr(self) if len(printer.stack) > 1 else str(self))
 
     def _repr_html_(self) -> str:
-        return sheet_of(self).html()
+        return _sheet_of(self).html()
 
 
 def _spelt(cell: Cell) -> str:
@@ -105,3 +99,10 @@ def _tagged(tag: str, cell: Cell, side: str) -> str:
     if isinstance(cell, Share) and cell > 0:
         style += f";background:linear-gradient(90deg,{_SHADE} {cell:.1%},transparent {cell:.1%})"
     return f'<{tag} style="{style}">{_escaped(_spelt(cell))}</{tag}>'
+
+
+def _sheet_of(value: Printable) -> Sheet:
+    # The one call up the layers: models and results print themselves, and `display` knows how.
+    from pgm_jax._src.display.sheets import sheet_of
+
+    return sheet_of(value)

@@ -49,7 +49,7 @@ def solver(request, monkeypatch):
     These three thresholds are the only private names that the conformance suite uses.
     """
     if request.param != "default":
-        monkeypatch.setattr("pgm_jax._src.inference.exact.program._LOAD", 8)
+        monkeypatch.setattr("pgm_jax._src.engines.contraction.program._LOAD", 8)
     if request.param == "dense steps":
         monkeypatch.setattr("pgm_jax._src.structure.contraction.circuit.DENSE_STEP", -2)
         monkeypatch.setattr("pgm_jax._src.structure.contraction.circuit._DENSE_ENTRY", 0.4)

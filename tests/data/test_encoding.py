@@ -99,7 +99,7 @@ def test_a_traced_index_out_of_range_is_neither_a_state_nor_a_gap(bad):
 
 
 def observed(evidence):
-    return evidence._keys.names(evidence._keys.observed)
+    return evidence.pattern.names(evidence.pattern.observed)
 
 
 def test_labels_without_gaps_are_a_promise_and_indices_are_not():
@@ -142,7 +142,7 @@ def test_soft_evidence_broadcasts_and_accumulates():
     first = ASIA.encode({"tub": "no"}, log_likelihood={"xray": jnp.ones((3, 2))})
     second = ASIA.encode(first, log_likelihood={"xray": [0.0, -np.inf]})
     assert second.batch_shape == (3,)
-    assert second._log_likelihood["xray"].tolist() == [[1, -np.inf]] * 3
+    assert second.log_likelihood["xray"].tolist() == [[1, -np.inf]] * 3
     for bad, message in [([0.0], "last axis of size 2"), ([0, np.nan], "NaN")]:
         with pytest.raises(ValueError, match=message):
             ASIA.encode(log_likelihood={"xray": bad})

@@ -27,7 +27,7 @@ STATES, NUMBERS = np.array([[0, 1, -1], [1, 1, 0]]), np.arange(12.0).reshape(2, 
 def test_a_slice_has_the_elements_that_numpy_picks(index):
     part, expected = S[index], np.arange(6).reshape(2, 3)[index]
     assert tuple(part.plates.values()) == np.shape(expected)
-    assert_array_equal(MODEL._schema.columns_of(part), expected)
+    assert_array_equal(MODEL.schema.columns_of(part), expected)
     assert part == S[index] == pickle.loads(pickle.dumps(part)) == copy.deepcopy(part) != S
     assert MODEL.variable(part.name) == part
 

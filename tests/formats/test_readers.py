@@ -268,7 +268,7 @@ def test_evidence_files(tmp_path, text, rows, observed):
     (tmp_path / "a.evid").write_text(text)
     evidence = pgm.load_data(tmp_path / "a.evid", pgm.load(SAMPLES / "garden.uai"))
     assert evidence.indices.tolist() == rows
-    assert evidence._keys.names(evidence._keys.observed) == observed
+    assert evidence.pattern.names(evidence.pattern.observed) == observed
 
 
 @pytest.mark.parametrize("text", ["", "1 3 0", "1 0 2", "2 0 1", "2 0 1 0 0", "1 0 1 1 1", "a"])

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
-from pgm_jax._src.inference.diagnostics import diagnose, diagnose_moments
+from pgm_jax._src.engines.monte_carlo.diagnostics import diagnose, diagnose_moments
 
 MEMORIES = np.array([0.0, 0.5, 0.9])
 

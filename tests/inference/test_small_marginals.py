@@ -157,3 +157,15 @@ def test_a_hopeless_state_of_a_shared_parent_adds_no_expected_counts():
     model = pgm.BayesianNetwork([pgm.Table(topic), words])
     counts = pgm.statistics(model, {"word": np.zeros((1, 100), int)})["word"]
     np.testing.assert_allclose(counts, [[100, 0], [0, 0]], atol=1e-4)
+
+
+@pytest.mark.parametrize("solver", [pgm.BeliefPropagation(), pgm.MeanField()], ids=repr)
+def test_message_passing_keeps_the_logarithm_of_an_unlikely_state(solver):
+    coin = pgm.BayesianNetwork([pgm.Table(pgm.Discrete("a", 3), probs=[0.5, 0.5, 0])])
+
+    def logs(scores):
+        return pgm.infer(coin, coin.encode(log_likelihood={"a": scores}), solver).log_probs("a")
+
+    scores = jnp.array([200.0, 0, 0])
+    np.testing.assert_allclose(logs(scores), [0, -200, -np.inf], atol=1e-4)
+    np.testing.assert_allclose(jax.grad(lambda s: logs(s)[1])(scores), [-1, 1, 0], atol=1e-5)

@@ -93,7 +93,7 @@ def test_soft_evidence_on_packed_sequences():
     chain = pgm.DynamicNetwork([pgm.Table(A)], [pgm.Table(A, [A.prev])])
     lengths = np.array([2] * 300 + [10_000] + [1] * 300)
     evidence = chain.encode(log_likelihood={"a": [np.full((n, 2), -1e4) for n in lengths]})
-    assert evidence._packing is not None
+    assert evidence.packing is not None
     assert_allclose(pgm.log_prob(chain, evidence), -1e4 * lengths, 1e-4)
 
 

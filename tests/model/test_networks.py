@@ -101,7 +101,7 @@ def test_a_large_network_has_one_finite_leaf_and_cannot_be_changed():
         assert leaf.dtype == np.float32 and np.isfinite(leaf).all()
         assert model.variables == tuple(chain)
         with pytest.raises(dataclasses.FrozenInstanceError):
-            model._tables = leaf
+            model.log_tables = leaf
 
 
 def test_replace_changes_one_distribution_and_its_ties():

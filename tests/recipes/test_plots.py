@@ -11,7 +11,7 @@ import pytest
 from matplotlib import pyplot
 
 import pgm_jax as pgm
-from pgm_jax._src.recipes.plots import drawing, placement, scenes
+from pgm_jax._src.display.plots import drawing, placement, scenes
 
 ASIA = pgm.examples.asia()
 ODD = pgm.Discrete('a"<b>&\\N $x_$', ["=1", "<5\\", "_$\\frac$"])

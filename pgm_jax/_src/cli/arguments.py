@@ -12,7 +12,8 @@ import numpy as np
 import pgm_jax as pgm
 from pgm_jax._src.formats.csv_rows import TextColumn
 from pgm_jax._src.formats.files import evidence_chunks
-from pgm_jax._src.wording import listed
+from pgm_jax._src.messages import listed
+from pgm_jax._src.model.base import Model
 
 _CHUNK_VALUES = 2**20
 _COMMA = re.compile(r",(?![\d ,]*\])")
@@ -31,7 +32,7 @@ def model_from(options: argparse.Namespace) -> Any:
     return pgm.load(name, format=options.format, encoding=encoding)
 
 
-def evidence_from(options: argparse.Namespace, model: Any) -> dict[str, Any]:
+def evidence_from(options: argparse.Namespace, model: Model) -> dict[str, Any]:
     """The values that `-e` gives. One `-e` may have several, with commas between them."""
     if options.evidence and isinstance(model, pgm.DynamicNetwork):
         raise ValueError("-e gives one row. For a sequence, put it in a CSV file and use predict.")
@@ -50,14 +51,14 @@ def evidence_from(options: argparse.Namespace, model: Any) -> dict[str, Any]:
     return values
 
 
-def query_from(options: argparse.Namespace, model: Any) -> list[Any]:
+def query_from(options: argparse.Namespace, model: Model) -> list[Any]:
     """The variables that `-q` names. One `-q` may have several, with commas between them."""
     known = {variable.name for variable in model.variables}
     groups = ([q] if q in known else map(str.strip, _COMMA.split(q)) for q in options.query)
     return list(dict.fromkeys(model.variable(name) for group in groups for name in group))
 
 
-def chunk_rows(model: Any) -> int:
+def chunk_rows(model: Model) -> int:
     """How many rows to hold at once, so that memory does not depend on the length of a file."""
     size = sum(
         math.prod(v.plates.values()) * (v.cardinality if isinstance(v, pgm.Discrete) else v.size)
@@ -66,7 +67,7 @@ def chunk_rows(model: Any) -> int:
     return int(np.clip(_CHUNK_VALUES // size, 1 if is_plated(model) else 16, 2**14))
 
 
-def is_plated(model: Any) -> bool:
+def is_plated(model: Model) -> bool:
     """Whether any variable has plates."""
     return any(variable.plates for variable in model.variables)
 
@@ -77,7 +78,7 @@ def data_encoding(options: argparse.Namespace) -> str | None:
 
 
 def whole_data(
-    options: argparse.Namespace, model: Any, columns: list[TextColumn] | None = None
+    options: argparse.Namespace, model: Model, columns: list[TextColumn] | None = None
 ) -> pgm.Evidence:
     """All of the data file. A list given as `columns` is filled with its text."""
     reading = data_encoding(options), options.decimal, options.sequence
@@ -86,7 +87,7 @@ def whole_data(
 
 
 def data_chunks(
-    options: argparse.Namespace, model: Any, columns: list[TextColumn] | None = None
+    options: argparse.Namespace, model: Model, columns: list[TextColumn] | None = None
 ) -> Iterator[pgm.Evidence]:
     """The rows of the data file, a chunk at a time if they are independent."""
     if isinstance(model, pgm.DynamicNetwork) or is_plated(model) or options.sequence:
@@ -103,7 +104,7 @@ def _assignment(text: str, names: set[str]) -> Sequence[str] | None:
     return None
 
 
-def _is_state(model: Any, names: set[str], text: str) -> bool:
+def _is_state(model: Model, names: set[str], text: str) -> bool:
     """Whether this is one assignment as it stands, of a label that may have commas."""
     name, label = _assignment(text, names) or ("", "")
     return bool(name) and label in getattr(model.variable(name), "states", ())

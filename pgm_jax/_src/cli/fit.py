@@ -16,7 +16,8 @@ from pgm_jax._src.cli.output import report, write_model
 from pgm_jax._src.cli.solvers import key_from, solver_from
 from pgm_jax._src.learning.closed_form import without_empty_rows
 from pgm_jax._src.learning.dataset import Dataset
-from pgm_jax._src.wording import counted, listed
+from pgm_jax._src.messages import counted, listed
+from pgm_jax._src.model.base import Model
 
 
 def run(options: argparse.Namespace) -> None:
@@ -47,7 +48,7 @@ def run(options: argparse.Namespace) -> None:
         report("warning", f"No row has some configurations of the parents of {listed(unvisited)}.")
 
 
-def _needed_method(model: Any) -> str | None:
+def _needed_method(model: Model) -> str | None:
     """The one method that serves a model with no closed form."""
     gated = any(isinstance(cpd, pgm.NoisyOr | pgm.NoisyMax) for cpd in getattr(model, "cpds", ()))
     return "gradient" if gated or isinstance(model, pgm.MarkovNetwork) else None
@@ -69,7 +70,7 @@ def _method(name: str, options: argparse.Namespace) -> Any:
     return {"closed-form": pgm.ClosedForm, "em": pgm.EM, "gradient": pgm.Gradient}[name](**given)
 
 
-def _check_output(model: Any, path: str) -> None:
+def _check_output(model: Model, path: str) -> None:
     """Find out before a long fit that its result could not be saved."""
     folder = os.path.dirname(path) or "."
     if not os.path.isdir(folder):
@@ -83,7 +84,7 @@ def _check_output(model: Any, path: str) -> None:
             raise ValueError(str(error).replace(trial, path)) from None
 
 
-def _counted(options: argparse.Namespace, model: Any) -> tuple[Any, int]:
+def _counted(options: argparse.Namespace, model: Model) -> tuple[Any, int]:
     """The statistics and the number of rows, or None if the data cannot be streamed."""
     total, rows = None, 0
     # A pipe can be read only once, so it could not be read again on finding a gap.

@@ -8,7 +8,8 @@ import pgm_jax as pgm
 from pgm_jax._src.cli.arguments import model_from
 from pgm_jax._src.cli.output import print_json, print_table
 from pgm_jax._src.cli.solvers import solver_from
-from pgm_jax._src.wording import counted, in_bytes, shortened, with_plates
+from pgm_jax._src.messages import counted, in_bytes, shortened, with_plates
+from pgm_jax._src.model.base import Model
 
 
 def run(options: argparse.Namespace) -> None:
@@ -38,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
     print_table(header, list(map(_row, variables)))
 
 
-def _plan(model: Any, solver: Any) -> dict[str, Any] | None:
+def _plan(model: Model, solver: Any) -> dict[str, Any] | None:
     try:
         plan, fits = pgm.plan(model, None, solver), True
     except pgm.IntractableError as error:

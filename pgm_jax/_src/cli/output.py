@@ -14,8 +14,9 @@ from typing import Any, TextIO
 import pgm_jax as pgm
 from pgm_jax._src.atomic import replacing
 from pgm_jax._src.cli.solver_names import SOLVERS
+from pgm_jax._src.messages import printable
+from pgm_jax._src.model.base import Model
 from pgm_jax._src.printing import Cell, Sheet
-from pgm_jax._src.wording import printable
 
 _FORMULA = re.compile(r"[=@\t\r].|[-+](?![0-9.]++(?:[eE][-+]?[0-9]++)?\Z).", re.DOTALL)
 _METHODS = {"ClosedForm": "closed-form", "EM": "em", "Gradient": "gradient"}
@@ -50,7 +51,7 @@ def as_text(label: str) -> str:
     return ("'" + label if _FORMULA.match(label) else label).replace("\r", "\n")
 
 
-def write_model(model: Any, path: str) -> None:
+def write_model(model: Model, path: str) -> None:
     """Save it. `--format` is about MODEL, so it is no way out of an unknown extension here."""
     try:
         pgm.save(model, path)

@@ -9,7 +9,8 @@ from pgm_jax import plot
 from pgm_jax._src.atomic import replacing
 from pgm_jax._src.cli.arguments import evidence_from, model_from
 from pgm_jax._src.cli.solvers import check_possible, key_from, solver_from, trust
-from pgm_jax._src.wording import listed
+from pgm_jax._src.messages import listed
+from pgm_jax._src.model.base import Model
 
 _DOT, _IMAGES = ("dot", "gv"), ("png", "svg", "pdf", "jpg", "jpeg", "webp")
 _DPI, _MOST_PIXELS = 150, 6000
@@ -39,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
         )
 
 
-def _answer(options: argparse.Namespace, model: Any) -> dict[str, Any]:
+def _answer(options: argparse.Namespace, model: Model) -> dict[str, Any]:
     evidence = evidence_from(options, model)
     if not evidence and not options.marginals:
         return {}

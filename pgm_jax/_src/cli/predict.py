@@ -21,6 +21,7 @@ from pgm_jax._src.cli.summaries import (
 from pgm_jax._src.data.sequence_column import SEQUENCE, is_sequence_title
 from pgm_jax._src.formats.csv_rows import TextColumn
 from pgm_jax._src.learning.dataset import without
+from pgm_jax._src.model.base import Model
 
 _Block = dict[str, list[Any]]
 
@@ -30,7 +31,7 @@ def run(options: argparse.Namespace) -> None:
     write_csv(options, _blocks(options, model_from(options)))
 
 
-def _blocks(options: argparse.Namespace, model: Any) -> Iterator[_Block]:
+def _blocks(options: argparse.Namespace, model: Model) -> Iterator[_Block]:
     asked, solver, impossible, doubtful = query_from(options, model), solver_from(options), 0, 0
     columns: list[TextColumn] = []
     for number, chunk in enumerate(data_chunks(options, model, columns)):
@@ -88,7 +89,7 @@ def _columns(marginal: Named) -> _Block:
     }
 
 
-def _without(model: Any, chunk: pgm.Evidence, hidden: Sequence[Any]) -> pgm.Evidence:
+def _without(model: Model, chunk: pgm.Evidence, hidden: Sequence[Any]) -> pgm.Evidence:
     """A variable that is asked for is predicted from the others, even if the file has it."""
     if not any(variable in chunk for variable in hidden):
         return chunk

@@ -12,6 +12,7 @@ from pgm_jax._src.cli.arguments import data_encoding, evidence_from, model_from,
 from pgm_jax._src.cli.output import print_json, print_table
 from pgm_jax._src.cli.solvers import check_possible, finite, key_from, solver_from, trust
 from pgm_jax._src.cli.summaries import marginals, values
+from pgm_jax._src.model.base import Model
 from pgm_jax._src.printing import Cell, Share
 
 
@@ -54,7 +55,7 @@ def run(options: argparse.Namespace) -> None:
         print("", *lines, sep="\n")
 
 
-def _file_evidence(options: argparse.Namespace, model: Any) -> dict[str, Any]:
+def _file_evidence(options: argparse.Namespace, model: Model) -> dict[str, Any]:
     if options.evidence_file is None:
         return {}
     evidence = pgm.load_data(options.evidence_file, model, encoding=data_encoding(options))
@@ -63,7 +64,7 @@ def _file_evidence(options: argparse.Namespace, model: Any) -> dict[str, Any]:
     return _labels(model, evidence, [model.variable(name) for name in evidence])
 
 
-def _labels(model: Any, row: pgm.Evidence, variables: Sequence[Any]) -> dict[str, Any]:
+def _labels(model: Model, row: pgm.Evidence, variables: Sequence[Any]) -> dict[str, Any]:
     """The labels and the numbers of those that have any."""
     found = {}
     for name, variable, value in values(model, row, variables):
@@ -121,7 +122,7 @@ def _log_partition(question: _Question) -> float:
     return total
 
 
-def _rows(model: Any, found: dict[str, dict[str, Any]]) -> list[Sequence[Cell]]:
+def _rows(model: Model, found: dict[str, dict[str, Any]]) -> list[Sequence[Cell]]:
     rows: list[Sequence[Cell]] = []
     for name, marginal in found.items():
         discrete = isinstance(model.variable(name), pgm.Discrete)

@@ -12,6 +12,7 @@ from pgm_jax._src.cli.output import report, write_csv
 from pgm_jax._src.cli.solvers import check_possible, key_from, solver_from
 from pgm_jax._src.cli.summaries import number_columns, state_column, values
 from pgm_jax._src.data.sequence_column import SEQUENCE
+from pgm_jax._src.model.base import Model
 
 
 def run(options: argparse.Namespace) -> None:
@@ -19,7 +20,7 @@ def run(options: argparse.Namespace) -> None:
     write_csv(options, _blocks(options, model_from(options)))
 
 
-def _blocks(options: argparse.Namespace, model: Any) -> Iterator[dict[str, list[Any]]]:
+def _blocks(options: argparse.Namespace, model: Model) -> Iterator[dict[str, list[Any]]]:
     evidence, solver = evidence_from(options, model) or None, solver_from(options)
     if isinstance(model, pgm.DynamicNetwork) != (options.length is not None):
         raise ValueError("--length is needed for a DynamicNetwork, and taken for no other model.")

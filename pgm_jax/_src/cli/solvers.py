@@ -13,7 +13,7 @@ import numpy as np
 import pgm_jax as pgm
 from pgm_jax._src.cli.output import report
 from pgm_jax._src.cli.solver_names import SOLVERS
-from pgm_jax._src.wording import listed
+from pgm_jax._src.messages import listed
 
 _DIAGNOSTICS = (
     *("steps", "residual", "effective_sample_size", "standard_error", "log_partition_error"),

@@ -8,7 +8,8 @@ import numpy as np
 
 import pgm_jax as pgm
 from pgm_jax._src.cli.output import as_text
-from pgm_jax._src.inference.summaries import row_summaries
+from pgm_jax._src.inference.frames import row_summaries
+from pgm_jax._src.model.base import Model
 
 Named = tuple[str, Any, np.ndarray]
 """The name of a variable or of one element of a plate, the variable, and an array for it."""
@@ -25,7 +26,7 @@ def marginals(posterior: pgm.Posterior, variables: Sequence[Any]) -> list[Named]
     return named
 
 
-def values(model: Any, evidence: pgm.Evidence, variables: Sequence[Any]) -> list[Named]:
+def values(model: Model, evidence: pgm.Evidence, variables: Sequence[Any]) -> list[Named]:
     """State indices or numbers."""
     discrete = [v for v in model.variables if isinstance(v, pgm.Discrete)]
     ends = np.cumsum([math.prod(v.plates.values()) for v in discrete], dtype=int)

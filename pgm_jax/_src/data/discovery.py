@@ -19,8 +19,8 @@ from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.labels import NUMERAL, is_rounded, label_of, numeral_value
 from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.data.variables import Discrete, Real, Variable, name_of
+from pgm_jax._src.messages import listed
 from pgm_jax._src.numerics.arrays import TimeValueError
-from pgm_jax._src.wording import listed
 
 _MOST_CODES = 32
 """A column with more whole numbers than this holds measurements or counts, and not codes."""
@@ -56,7 +56,7 @@ def variables_from_data(
 
 def _by_name(data: Any) -> dict[str, Any]:
     if isinstance(data, Evidence):
-        return {name: data._keys.schema[name] for name in data}
+        return {name: data.pattern.schema[name] for name in data}
     if isinstance(data, Mapping):
         return {name_of(k): k if isinstance(k, Discrete | Real) else v for k, v in data.items()}
     table: Any = tabular(data)

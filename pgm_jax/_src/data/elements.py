@@ -12,12 +12,12 @@ from pgm_jax._src.data.frames import frame_arrays
 from pgm_jax._src.data.labels import label_of
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import Variable
-from pgm_jax._src.wording import listed
+from pgm_jax._src.messages import listed
 
 
 def with_plates(variable: Variable, values: Any, event: tuple[int, ...], what: str) -> Any:
     """Values that are checked to end in the plates and the event. A single one is repeated."""
-    tail = variable._plate_shape + event
+    tail = variable.plate_shape + event
     if values.shape == event:
         return _arrays([values]).broadcast_to(values, tail)
     if values.shape[max(values.ndim - len(tail), 0) :] != tail:
@@ -32,21 +32,23 @@ def gathered(
     whole: Variable, parts: Sequence[tuple[Variable, Any]], event: tuple[int, ...], gap: float
 ) -> Any:
     """One array for a variable, from `(*batch, *plates, *event)` for each of some slices."""
-    positions = np.concatenate([part._positions_in_whole.ravel() for part, _ in parts])
+    positions = np.concatenate([part.positions_in_whole.ravel() for part, _ in parts])
     if (counts := np.bincount(positions, minlength=1)).max() > 1:
         raise ValueError(f"The evidence gives {whole._element(int(counts.argmax())).name!r} twice.")
     xp = _arrays([values for _, values in parts])
-    leading = [x.shape[: x.ndim - len(part._plates) - len(event)] for part, x in parts]
+    leading = [x.shape[: x.ndim - len(part.plate_axes) - len(event)] for part, x in parts]
     batch = common_batch({part.name: s for (part, _), s in zip(parts, leading, strict=True)})
     flat = [
-        xp.broadcast_to(x, batch + part._plate_shape + event).reshape(*batch, part._count, *event)
+        xp.broadcast_to(x, batch + part.plate_shape + event).reshape(
+            *batch, part.element_count, *event
+        )
         for part, x in parts
     ]
     flat.append(xp.full((*batch, 1, *event), gap, flat[0].dtype))
-    sources = np.full(whole._count, len(positions))
+    sources = np.full(whole.element_count, len(positions))
     sources[positions] = np.arange(len(positions))
     joined = xp.concatenate(flat, len(batch))
-    return joined[(*[slice(None)] * len(batch), sources.reshape(whole._plate_shape))]
+    return joined[(*[slice(None)] * len(batch), sources.reshape(whole.plate_shape))]
 
 
 def common_batch(shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
@@ -63,8 +65,8 @@ def table_schema(schema: Schema, header: Sequence[str]) -> Schema:
     """The variables without plates that the columns of a table can stand for."""
     titles = dict.fromkeys(t.strip()[: t.strip().find("]") + 1] for t in header)
     elements = [schema[t] for t in titles if t not in schema.by_name and _is_element(schema, t)]
-    spelled = {element._whole.name for element in elements}
-    return Schema(v._plain for v in (*schema.variables, *elements) if v.name not in spelled)
+    spelled = {element.whole.name for element in elements}
+    return Schema(v.plain for v in (*schema.variables, *elements) if v.name not in spelled)
 
 
 def table_values(schema: Schema, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -73,20 +75,21 @@ def table_values(schema: Schema, arrays: Mapping[str, np.ndarray]) -> dict[str, 
     If a column is named after a plated variable, the rows are its elements in C order. Otherwise
     they are a batch.
     """
-    plated = [schema[name] for name in arrays if schema[name]._plates]
+    plated = [schema[name] for name in arrays if schema[name].plate_axes]
     if not plated:
         return dict(arrays)
     first, rows = plated[0], len(arrays[plated[0].name])
-    if others := [name for name in arrays if schema[name]._plates != first._plates]:
+    if others := [name for name in arrays if schema[name].plate_axes != first.plate_axes]:
         raise ValueError(
             f"The rows of this table are the elements of {first.name!r}, but {listed(others)} "
             "has other plates, or none. Give the evidence as a mapping."
         )
-    if rows != math.prod(first._plate_shape):
+    if rows != math.prod(first.plate_shape):
         raise ValueError(
-            f"The table has {rows:,} rows for the {first._count:,} elements of {first.name!r}."
+            f"The table has {rows:,} rows for the {first.element_count:,} elements of "
+            f"{first.name!r}."
         )
-    return {name: x.reshape(first._plate_shape + x.shape[1:]) for name, x in arrays.items()}
+    return {name: x.reshape(first.plate_shape + x.shape[1:]) for name, x in arrays.items()}
 
 
 def frame_values(schema: Schema, table: Any) -> dict[str, np.ndarray]:
@@ -97,7 +100,7 @@ def frame_values(schema: Schema, table: Any) -> dict[str, np.ndarray]:
 
 
 def _is_element(schema: Schema, title: str) -> bool:
-    return title in schema and not schema[title]._plates
+    return title in schema and not schema[title].plate_axes
 
 
 def _arrays(values: Sequence[Any]) -> Any:

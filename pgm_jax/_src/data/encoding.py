@@ -1,7 +1,6 @@
 """From mappings, frames and arrays to `Evidence`, and back to labels."""
 
 import dataclasses
-import functools
 import math
 import os
 from collections.abc import Mapping
@@ -12,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from pgm_jax._src.cache import cached
 from pgm_jax._src.data.columns import cell_array, cell_numbers, tabular
 from pgm_jax._src.data.elements import common_batch, frame_values, gathered, with_plates
-from pgm_jax._src.data.evidence import Evidence, Keys
+from pgm_jax._src.data.evidence import Evidence, ObservationPattern
 from pgm_jax._src.data.frames import frame_arrays, frame_coordinates, series_numbers
 from pgm_jax._src.data.labelled_tables import in_state_order
 from pgm_jax._src.data.labels import labels_at
@@ -30,10 +30,10 @@ from pgm_jax._src.data.states import (
     state_indices,
 )
 from pgm_jax._src.data.variables import Discrete, Names, Real, Variable, event_of, names_of
+from pgm_jax._src.messages import listed
 from pgm_jax._src.numerics.arrays import TimeValueError, aligned, as_float, concrete
 from pgm_jax._src.numerics.peaks import split_peaks
 from pgm_jax._src.numerics.resolution import check_data
-from pgm_jax._src.wording import listed
 
 _BLOCK_ROWS = 4000
 
@@ -48,7 +48,7 @@ def encode(
 ) -> Evidence:
     """Check and pack evidence. The arguments are those of `Model.encode`."""
     if isinstance(values, Evidence):
-        if values._keys.schema == schema and not log_likelihood and not observed:
+        if values.pattern.schema == schema and not log_likelihood and not observed:
             return values
         evidence = _from_evidence(schema, values)
     elif values is None or isinstance(values, Mapping):
@@ -68,7 +68,7 @@ def encode(
 
 def decode(evidence: Evidence) -> dict[str, Any]:
     """Labels and numbers by name: plain values for one row, NumPy arrays for a batch."""
-    schema, indices = evidence._keys.schema, np.asarray(evidence._indices)
+    schema, indices = evidence.pattern.schema, np.asarray(evidence.index_array)
     decoded = {}
     for name in evidence:
         variable = schema[name]
@@ -79,11 +79,11 @@ def decode(evidence: Evidence) -> dict[str, Any]:
     return decoded
 
 
-@functools.lru_cache(maxsize=256)
-def all_keys(schema: Schema, *, observed: bool = False) -> Keys:
-    """Keys under which any variable may have a value."""
+@cached
+def any_pattern(schema: Schema, *, observed: bool = False) -> ObservationPattern:
+    """The pattern under which any variable may have a value."""
     count = len(schema.variables)
-    return Keys(schema, np.ones(count, bool), np.full(count, observed))
+    return ObservationPattern(schema, np.ones(count, bool), np.full(count, observed))
 
 
 def _from_array(schema: Schema, values: Any, indices: bool) -> Evidence:
@@ -113,10 +113,10 @@ def _from_array(schema: Schema, values: Any, indices: bool) -> Evidence:
     if schema.plated or not indices:
         rows, ends = numbers.shape[:-1], [*schema.columns.values()][1:]
         parts = zip(schema.discrete, [0, *ends], [*ends, None], strict=True)
-        by_name = {v.name: numbers[..., a:b].reshape(rows + v._plate_shape) for v, a, b in parts}
+        by_name = {v.name: numbers[..., a:b].reshape(rows + v.plate_shape) for v, a, b in parts}
         return _from_mapping(schema, by_name, indices)
     checked = checked_indices(numbers, schema.discrete, schema.cardinalities)
-    return Evidence(all_keys(schema), jnp.asarray(checked))
+    return Evidence(any_pattern(schema), jnp.asarray(checked))
 
 
 def _holds_indices(schema: Schema, numbers: np.ndarray) -> bool:
@@ -131,7 +131,7 @@ def _holds_indices(schema: Schema, numbers: np.ndarray) -> bool:
     return not in_doubt
 
 
-@functools.lru_cache(maxsize=256)
+@cached
 def _ambiguous_variables(schema: Schema) -> tuple[Discrete, ...]:
     return tuple(filter(has_ambiguous_numbers, schema.discrete))
 
@@ -148,9 +148,9 @@ def _from_mapping(schema: Schema, values: Mapping[Any, Any], indices: bool) -> E
             (found, labelled), arrays = state_indices(variable, value, indices=indices), columns
             if labelled and np.all(found != MISSING):
                 observed.add(variable.name)
-        if variable._whole._plates:
+        if variable.whole.plate_axes:
             found = with_plates(variable, found, event_of(variable), "values")
-            slices.setdefault(variable._whole, []).append((variable, found))
+            slices.setdefault(variable.whole, []).append((variable, found))
         else:
             arrays[variable.name] = found
     for whole, parts in slices.items():
@@ -168,21 +168,21 @@ def _joined(
 
 def _from_evidence(schema: Schema, evidence: Evidence) -> Evidence:
     """Evidence made for another model serves if the variables that it mentions are the same."""
-    source = evidence._keys.schema
+    source = evidence.pattern.schema
     if source == schema:
         return evidence
-    for name in (*evidence, *evidence._log_likelihood):
+    for name in (*evidence, *evidence.log_likelihood):
         if schema[name] != source[name]:
             raise ValueError(f"The evidence is about {source[name]}, not {schema[name]}.")
     columns = {name: evidence[name] for name in evidence if name in source.columns}
-    observed = set(evidence._keys.names(evidence._keys.observed))
-    moved = assemble(schema, columns, evidence._reals, observed)
-    if not columns and not evidence._reals:
-        empty = jnp.full((*evidence._indices.shape[:-1], schema.width), MISSING, jnp.int32)
-        moved = dataclasses.replace(moved, _indices=empty)
-    moved = dataclasses.replace(moved, _ok=evidence._ok, _lengths=evidence._lengths)
-    moved = _with_log_likelihood(moved, evidence._log_likelihood)
-    return dataclasses.replace(moved, _soft_peaks=evidence._soft_peaks)
+    observed = set(evidence.pattern.names(evidence.pattern.observed))
+    moved = assemble(schema, columns, evidence.reals, observed)
+    if not columns and not evidence.reals:
+        empty = jnp.full((*evidence.index_array.shape[:-1], schema.width), MISSING, jnp.int32)
+        moved = dataclasses.replace(moved, index_array=empty)
+    moved = dataclasses.replace(moved, _ok=evidence._ok, lengths=evidence.lengths)
+    moved = _with_log_likelihood(moved, evidence.log_likelihood)
+    return dataclasses.replace(moved, soft_peaks=evidence.soft_peaks)
 
 
 def assemble(
@@ -191,8 +191,8 @@ def assemble(
     """Evidence from checked state indices and real values, broadcast to one batch shape."""
     shapes = {name: column.shape for name, column in columns.items()}
     if schema.plated:
-        shapes = {n: shape[: len(shape) - len(schema[n]._plates)] for n, shape in shapes.items()}
-    events = {v.name: v._plate_shape + v.shape for v in schema.reals if v.name in reals}
+        shapes = {n: shape[: len(shape) - len(schema[n].plate_axes)] for n, shape in shapes.items()}
+    events = {v.name: v.plate_shape + v.shape for v in schema.reals if v.name in reals}
     shapes |= {n: reals[n].shape[: reals[n].ndim - len(event)] for n, event in events.items()}
     batch = common_batch(shapes)
     places = [schema.columns[name] for name in columns]
@@ -210,7 +210,7 @@ def assemble(
     for name in events:
         check_data(reals[name], len(event_of(schema[name])), repr(name))
     return Evidence(
-        Keys.of(schema, set(shapes), observed),
+        ObservationPattern.of(schema, set(shapes), observed),
         packed,
         {n: jnp.broadcast_to(as_float(reals[n]), batch + event) for n, event in events.items()},
     )
@@ -218,10 +218,10 @@ def assemble(
 
 def _packed_plates(schema: Schema, columns: Mapping[str, Any], batch: tuple, xp: Any) -> Array:
     parts = [
-        xp.broadcast_to(columns.get(v.name, MISSING), batch + v._plate_shape).astype(np.int32)
+        xp.broadcast_to(columns.get(v.name, MISSING), batch + v.plate_shape).astype(np.int32)
         for v in schema.discrete
     ]
-    flat = [x.reshape(*batch, v._count) for v, x in zip(schema.discrete, parts, strict=True)]
+    flat = [x.reshape(*batch, v.element_count) for v, x in zip(schema.discrete, parts, strict=True)]
     return jnp.asarray(xp.concatenate(flat, -1) if flat else np.zeros((*batch, 0), np.int32))
 
 
@@ -267,8 +267,8 @@ def _real_values(variable: Real, value: Any) -> Any:
 
 
 def _with_log_likelihood(evidence: Evidence, log_likelihood: Mapping[Any, Any]) -> Evidence:
-    schema, soft = evidence._keys.schema, dict(evidence._log_likelihood)
-    peaks = [] if evidence._soft_peaks is None else [evidence._soft_peaks]
+    schema, soft = evidence.pattern.schema, dict(evidence.log_likelihood)
+    peaks = [] if evidence.soft_peaks is None else [evidence.soft_peaks]
     for key, value in log_likelihood.items():
         variable = schema.of_states(key)
         value = in_state_order(value, [variable], f"The log-likelihood of {variable.name!r}")
@@ -286,57 +286,59 @@ def _with_log_likelihood(evidence: Evidence, log_likelihood: Mapping[Any, Any]) 
             if own is not None:
                 array = as_float(centred)
                 own = with_plates(variable, as_float(own), (), "log-likelihood")
-                peaks.append(own.sum(tuple(range(-len(variable._plates), 0))))
-        if (whole := variable._whole)._plates:
+                peaks.append(own.sum(tuple(range(-len(variable.plate_axes), 0))))
+        if (whole := variable.whole).plate_axes:
             array = with_plates(variable, array, array.shape[-1:], "log-likelihood")
             array, name = _joined(whole, [(variable, array)], array.shape[-1:], 0), whole.name
         soft[name] = soft[name] + array if name in soft else array
-    rows = evidence._indices.shape[:-1]
-    ends = {name: array.ndim - 1 - len(schema[name]._plates) for name, array in soft.items()}
+    rows = evidence.index_array.shape[:-1]
+    ends = {name: array.ndim - 1 - len(schema[name].plate_axes) for name, array in soft.items()}
     batch = common_batch(
         {"values": rows} | {name: a.shape[: ends[name]] for name, a in soft.items()}
     )
-    rank = len(batch) - (evidence._lengths is not None)
+    rank = len(batch) - (evidence.lengths is not None)
 
     def spread(array: jax.Array) -> jax.Array:
         return jnp.broadcast_to(array, batch + array.shape[len(rows) :])
 
     return Evidence(
-        evidence._keys,
-        spread(evidence._indices),
-        jax.tree.map(spread, evidence._reals),
+        evidence.pattern,
+        spread(evidence.index_array),
+        jax.tree.map(spread, evidence.reals),
         {name: jnp.broadcast_to(a, batch + a.shape[ends[name] :]) for name, a in soft.items()},
         None if evidence._ok is None else jnp.broadcast_to(evidence._ok, batch[:rank]),
-        None if evidence._lengths is None else jnp.broadcast_to(evidence._lengths, batch[:rank]),
-        _soft_peaks=jnp.broadcast_to(sum(peaks), batch) if peaks else None,
+        None if evidence.lengths is None else jnp.broadcast_to(evidence.lengths, batch[:rank]),
+        soft_peaks=jnp.broadcast_to(sum(peaks), batch) if peaks else None,
     )
 
 
 def _with_promise(evidence: Evidence, observed: Names) -> Evidence:
-    schema = evidence._keys.schema
+    schema = evidence.pattern.schema
     names = {schema[name].name for name in names_of(observed)}
     if partial := sorted(names - schema.by_name.keys()):
         raise ValueError(f"observed= takes whole variables, not the slice {listed(partial)}.")
     given = set(evidence)
     if absent := sorted(names - given):
         raise ValueError(f"{listed(absent)} is listed as observed, but has no values.")
-    keys = Keys.of(schema, given, names.union(evidence._keys.names(evidence._keys.observed)))
+    keys = ObservationPattern.of(
+        schema, given, names.union(evidence.pattern.names(evidence.pattern.observed))
+    )
     # The padding of sequences is missing, but no solver reads it.
-    if evidence._lengths is None and (broken := sorted(names & _with_gaps(evidence))):
+    if evidence.lengths is None and (broken := sorted(names & _with_gaps(evidence))):
         raise ValueError(f"{listed(broken)} is listed as observed, but has missing values.")
-    indices = evidence._indices
+    indices = evidence.index_array
     if concrete(indices) is None:
         indices = jnp.where(keys.observed_columns & (indices == MISSING), INVALID, indices)
-    return dataclasses.replace(evidence, _keys=keys, _indices=indices)
+    return dataclasses.replace(evidence, pattern=keys, index_array=indices)
 
 
 def _with_gaps(evidence: Evidence) -> set[str]:
     """The variables that are seen to have a gap. Those of traced arrays cannot be seen."""
-    reals = {name: concrete(array) for name, array in evidence._reals.items()}
+    reals = {name: concrete(array) for name, array in evidence.reals.items()}
     names = {name for name, known in reals.items() if known is not None and np.isnan(known).any()}
-    if (known := concrete(evidence._indices)) is not None:
+    if (known := concrete(evidence.index_array)) is not None:
         gaps = (known == MISSING).any(axis=tuple(range(known.ndim - 1)))
-        if columns := evidence._keys.schema.columns:
+        if columns := evidence.pattern.schema.columns:
             each = np.logical_or.reduceat(gaps, list(columns.values()))
             names.update(name for name, gap in zip(columns, each, strict=True) if gap)
     return names

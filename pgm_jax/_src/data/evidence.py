@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 import jax
@@ -17,7 +17,7 @@ from pgm_jax._src.data.variables import Discrete, Variable, event_of, name_of, w
 from pgm_jax._src.static import Static
 
 
-class Keys(Static):
+class ObservationPattern(Static):
     """What is known about evidence when planning, as masks over `Schema.variables`.
 
     `given` variables may have values. `observed` ones have a value in every row.
@@ -28,13 +28,13 @@ class Keys(Static):
         is_discrete = np.array([isinstance(v, Discrete) for v in schema.variables], dtype=bool)
         self.given_columns, self.observed_columns = given[is_discrete], observed[is_discrete]
         if schema.plated:
-            counts = [variable._count for variable in schema.discrete]
+            counts = [variable.element_count for variable in schema.discrete]
             self.given_columns = np.repeat(self.given_columns, counts)
             self.observed_columns = np.repeat(self.observed_columns, counts)
         super().__init__(schema, given, observed)
 
     @classmethod
-    def of(cls, schema: Schema, given: set[str], observed: set[str]) -> "Keys":
+    def of(cls, schema: Schema, given: set[str], observed: set[str]) -> "ObservationPattern":
         """From sets of names."""
         masks = [[name in names for name in schema.by_name] for names in (given, observed)]
         return cls(schema, *np.array(masks, dtype=bool))
@@ -53,28 +53,43 @@ class Evidence(Labelled, eqx.Module):
     evidence can be passed through `jit` and `vmap`, and sliced with `jax.tree.map`. The exception
     is a large batch of sequences of very unequal length, which is held without padding.
 
+    Attributes:
+        lengths: The steps of each sequence, after which it is padding. None for other evidence.
+
     >>> asia = pgm.examples.asia()
     >>> asia.encode({"xray": ["yes", None, "no"]})["xray"].tolist()
     [0, -1, 1]
     """
 
-    _keys: Keys = eqx.field(static=True)
-    _indices: Int[Array, "*batch discrete"]
-    _reals: dict[str, Float[Array, "..."]] = eqx.field(default_factory=dict)
-    _log_likelihood: dict[str, Float[Array, "..."]] = eqx.field(default_factory=dict)
+    _internal: ClassVar = (
+        "groups",
+        "index_array",
+        "log_likelihood",
+        "packing",
+        "padded",
+        "pattern",
+        "reals",
+        "soft_peaks",
+    )
+    """What the layers share. It is not public, and the reference omits it."""
+
+    pattern: ObservationPattern = eqx.field(static=True)
+    index_array: Int[Array, "*batch discrete"]
+    reals: dict[str, Float[Array, "..."]] = eqx.field(default_factory=dict)
+    log_likelihood: dict[str, Float[Array, "..."]] = eqx.field(default_factory=dict)
     _ok: Bool[Array, "..."] | None = None
-    _lengths: Int[Array, "..."] | None = None
-    """Set for sequences alone. Time is then the last of the leading axes of each array."""
-    _packing: Packing | None = eqx.field(static=True, default=None)
+    lengths: Int[Array, "..."] | None = None
+    """The steps of each sequence. Time is then the last of the leading axes of each array."""
+    packing: Packing | None = eqx.field(static=True, default=None)
     """Set if the sequences are held end to end. Each array then has one leading axis, of steps."""
-    _soft_peaks: Float[Array, "..."] | None = None
+    soft_peaks: Float[Array, "..."] | None = None
     """For each row or step, what was taken out of soft evidence that was far from zero."""
     _index_bits: IndexBits | None = None
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
         """The shape of the batch of rows, or of sequences."""
-        return self._indices.shape[:-1] if self._lengths is None else self._lengths.shape
+        return self.index_array.shape[:-1] if self.lengths is None else self.lengths.shape
 
     @property
     def ok(self) -> Bool[Array, " *batch"]:
@@ -82,83 +97,83 @@ class Evidence(Labelled, eqx.Module):
         return jnp.ones(self.batch_shape, bool) if self._ok is None else self._ok
 
     @property
-    def lengths(self) -> Int[Array, " *batch"] | None:
-        """The steps of each sequence, after which it is padding. None if these are no sequences."""
-        return self._lengths
-
-    @property
     def indices(self) -> Int[Array, "*batch discrete"]:
         """The indices of all the model's discrete variables, as columns in their order.
 
         A plated variable has a column for each element, in C order.
         """
-        return jnp.asarray(self._padded()._indices)
+        return jnp.asarray(self.padded().index_array)
 
     def keys(self) -> tuple[str, ...]:
         """The names of the variables that were given values."""
-        return self._keys.names(self._keys.given)
+        return self.pattern.names(self.pattern.given)
 
     def __getitem__(self, variable: str | Variable) -> Array:
-        schema = self._keys.schema
+        schema = self.pattern.schema
         found = schema[variable]
-        if self._packing is not None:
-            return self._padded()[variable]
-        rows = self._indices.shape[:-1]
-        if (whole := found._whole) is not found:
-            flat = self[whole].reshape(*rows, whole._count, *event_of(whole))
-            return flat[(*[slice(None)] * len(rows), found._positions_in_whole)]
+        if self.packing is not None:
+            return self.padded()[variable]
+        rows = self.index_array.shape[:-1]
+        if (whole := found.whole) is not found:
+            flat = self[whole].reshape(*rows, whole.element_count, *event_of(whole))
+            return flat[(*[slice(None)] * len(rows), found.positions_in_whole)]
         if isinstance(found, Discrete):
             start = schema.columns[found.name]
-            if not found._plates:
-                return jnp.asarray(self._indices[..., start])
-            columns = self._indices[..., start : start + found._count]
-            return jnp.asarray(columns).reshape(rows + found._plate_shape)
-        if found.name in self._reals:
-            return jnp.asarray(self._reals[found.name])
-        return jnp.full(rows + found._plate_shape + found.shape, jnp.nan)
+            if not found.plate_axes:
+                return jnp.asarray(self.index_array[..., start])
+            columns = self.index_array[..., start : start + found.element_count]
+            return jnp.asarray(columns).reshape(rows + found.plate_shape)
+        if found.name in self.reals:
+            return jnp.asarray(self.reals[found.name])
+        return jnp.full(rows + found.plate_shape + found.shape, jnp.nan)
 
     def _with(self, variable: Variable, values: Array) -> "Evidence":
-        """With `(*batch, *plates, *event)` as the values of a variable or a slice. Keys stay."""
-        whole, rows = variable._whole, self._indices.shape[:-1]
+        """With `(*batch, *plates, *event)` as the values of a variable or a slice."""
+        whole, rows = variable.whole, self.index_array.shape[:-1]
         if whole is not variable:
-            flat = self[whole].reshape(*rows, whole._count, *event_of(whole))
-            values = flat.at[(*[slice(None)] * len(rows), variable._positions_in_whole)].set(values)
+            flat = self[whole].reshape(*rows, whole.element_count, *event_of(whole))
+            values = flat.at[(*[slice(None)] * len(rows), variable.positions_in_whole)].set(values)
         if not isinstance(whole, Discrete):
-            values = values.reshape(rows + whole._plate_shape + whole.shape)
-            return dataclasses.replace(self, _reals=self._reals | {whole.name: values})
-        start, flat = self._keys.schema.columns[whole.name], values.reshape(*rows, whole._count)
-        indices = self.indices.at[..., start : start + whole._count].set(flat.astype(jnp.int32))
-        return dataclasses.replace(self, _indices=indices)
+            values = values.reshape(rows + whole.plate_shape + whole.shape)
+            return dataclasses.replace(self, reals=self.reals | {whole.name: values})
+        start, flat = (
+            self.pattern.schema.columns[whole.name],
+            values.reshape(*rows, whole.element_count),
+        )
+        indices = self.indices.at[..., start : start + whole.element_count].set(
+            flat.astype(jnp.int32)
+        )
+        return dataclasses.replace(self, index_array=indices)
 
     def _mapped(self, f: Callable[[Array, float], Array], **changes: Any) -> "Evidence":
         """With `f(array, what stands for a gap in it)` in place of each array of values."""
         return dataclasses.replace(
             self,
-            _indices=f(self._indices, -1),
-            _reals={name: f(array, np.nan) for name, array in self._reals.items()},
-            _log_likelihood={name: f(array, 0.0) for name, array in self._log_likelihood.items()},
-            _soft_peaks=None if self._soft_peaks is None else f(self._soft_peaks, 0.0),
+            index_array=f(self.index_array, -1),
+            reals={name: f(array, np.nan) for name, array in self.reals.items()},
+            log_likelihood={name: f(array, 0.0) for name, array in self.log_likelihood.items()},
+            soft_peaks=None if self.soft_peaks is None else f(self.soft_peaks, 0.0),
             _index_bits=None,
             **changes,
         )
 
-    def _groups(self) -> list[tuple[Int[Array, " members"], "Evidence"]]:
+    def groups(self) -> list[tuple[Int[Array, " members"], "Evidence"]]:
         """Of packed sequences: the numbers of those in each group, and their padded batch."""
-        packing, lengths = self._packing, self._lengths
+        packing, lengths = self.packing, self.lengths
         assert packing is not None
         assert lengths is not None
-        if (self._indices.shape[:-1], lengths.shape) != ((packing.steps,), (packing.count,)):
+        if (self.index_array.shape[:-1], lengths.shape) != ((packing.steps,), (packing.count,)):
             raise ValueError(
                 "These sequences are so unequal in length that they are held end to end, so they "
                 "cannot be sliced or stacked. Choose the sequences before encoding them."
             )
         return _split_into_groups(self)
 
-    def _padded(self) -> "Evidence":
+    def padded(self) -> "Evidence":
         """With an axis for the sequences and one for time, even if they were packed."""
-        if (packing := self._packing) is None:
+        if (packing := self.packing) is None:
             return self
-        arrays = jax.tree.leaves((self._indices, self._reals, self._log_likelihood))
+        arrays = jax.tree.leaves((self.index_array, self.reals, self.log_likelihood))
         packing.check_padding(sum(a.size * a.dtype.itemsize for a in arrays) // packing.steps)
         return _pad(self)
 
@@ -169,13 +184,13 @@ class Evidence(Labelled, eqx.Module):
         return whole_name(name_of(variable)) in self.keys()
 
     def __repr__(self) -> str:
-        soft = f", log_likelihood={tuple(self._log_likelihood)}" if self._log_likelihood else ""
+        soft = f", log_likelihood={tuple(self.log_likelihood)}" if self.log_likelihood else ""
         return f"Evidence(batch_shape={self.batch_shape}, keys={self.keys()}{soft})"
 
 
 @jax.jit
 def _split_into_groups(evidence: Evidence) -> list[tuple[Array, Evidence]]:
-    packing, lengths = evidence._packing, evidence._lengths
+    packing, lengths = evidence.packing, evidence.lengths
     assert packing is not None
     assert lengths is not None
 
@@ -183,8 +198,8 @@ def _split_into_groups(evidence: Evidence) -> list[tuple[Array, Evidence]]:
         return evidence._mapped(
             lambda array, blank: packing.split(array, lengths, blank)[number],
             _ok=None if evidence._ok is None else evidence._ok[members],
-            _lengths=lengths[members],
-            _packing=None,
+            lengths=lengths[members],
+            packing=None,
         )
 
     return [(own, group(number, own)) for number, own in enumerate(packing.members(lengths))]
@@ -192,10 +207,10 @@ def _split_into_groups(evidence: Evidence) -> list[tuple[Array, Evidence]]:
 
 @jax.jit
 def _pad(evidence: Evidence) -> Evidence:
-    packing, lengths = evidence._packing, evidence._lengths
+    packing, lengths = evidence.packing, evidence.lengths
     assert packing is not None
     assert lengths is not None
     return evidence._mapped(
         lambda array, blank: packing.padded(packing.split(array, lengths, blank), lengths, blank),
-        _packing=None,
+        packing=None,
     )

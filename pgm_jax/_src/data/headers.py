@@ -11,7 +11,7 @@ import numpy as np
 
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import Real, Variable
-from pgm_jax._src.wording import listed
+from pgm_jax._src.messages import listed
 
 _MOST_COMPARISONS = 10_000
 _LEAST_LIKENESS, _CLEAR_LIKENESS = 0.75, 0.85

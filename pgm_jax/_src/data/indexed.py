@@ -13,8 +13,8 @@ from pgm_jax._src.data.row_labels import NO_LABELS, RowLabels, index_to_bits
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.selection import Plates
 from pgm_jax._src.data.variables import Names, event_of, name_of
+from pgm_jax._src.messages import listed
 from pgm_jax._src.numerics.arrays import concrete
-from pgm_jax._src.wording import listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,7 +69,7 @@ def encode_indexed(
             indexes.found[values._labels.plates, 1] = index, "the evidence"
     elif index is not None:
         names = getattr(values, "columns", [getattr(values, "name", None)])
-        plates = [schema[n]._plates for n in names if schema.plated and n in schema.by_name]
+        plates = [schema[n].plate_axes for n in names if schema.plated and n in schema.by_name]
         indexes.found[max(plates, default=()), 1] = index, "the data"
     elif isinstance(values, Mapping):
         values = indexes.aligned(values, soft=False)
@@ -77,9 +77,9 @@ def encode_indexed(
     evidence = encode(schema, values, log_likelihood=soft, observed=observed, indices=indices)
     if evidence is values:
         return evidence
-    leading = evidence._indices.shape[:-1]
+    leading = evidence.index_array.shape[:-1]
     if isinstance(values, Evidence) and values._labels is not NO_LABELS:
-        same = leading == values._indices.shape[:-1]
+        same = leading == values.index_array.shape[:-1]
         return evidence._with_labels(values._labels) if same else evidence
     # Broadcasting may have added axes, and then no one label belongs to a row.
     for (plates, rank), (index, _) in sorted(indexes.found.items()):
@@ -96,14 +96,14 @@ def encode_indexed(
 
 def with_index_leaf(evidence: Evidence, values: Any) -> Evidence:
     """What `values` were encoded as, with a numeric index as a leaf that survives `jit`."""
-    leading, labels = evidence._indices.shape[:-1], evidence._labels
+    leading, labels = evidence.index_array.shape[:-1], evidence._labels
     if isinstance(values, Evidence):
-        same_rows = leading == values._indices.shape[:-1]
+        same_rows = leading == values.index_array.shape[:-1]
         return evidence._with_index_bits(values._index_bits if same_rows else None)
     if (bits := index_to_bits(labels.rows)) is None:
         return evidence
-    if evidence._lengths is not None and evidence._packing is None:
-        if (lengths := concrete(evidence._lengths)) is None:
+    if evidence.lengths is not None and evidence.packing is None:
+        if (lengths := concrete(evidence.lengths)) is None:
             return evidence
         steps, bits = bits, np.zeros((*leading, 2), bits.dtype)
         bits[np.arange(leading[-1]) < lengths[..., None]] = steps
@@ -130,6 +130,8 @@ class _Indexes:
             nested = value.ndim == 1 and len(value) > 0 and np.ndim(value.iloc[0]) > 0
             rank = 1 if nested else value.ndim - (1 if soft else len(event_of(variable)))
             if rank > 0:
-                index, first = self.found.setdefault((variable._plates, rank), (value.index, name))
+                index, first = self.found.setdefault(
+                    (variable.plate_axes, rank), (value.index, name)
+                )
                 moved[key] = aligned(value, index, name, first)
         return {**entries, **moved} if moved else entries

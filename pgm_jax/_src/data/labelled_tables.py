@@ -16,7 +16,7 @@ from pgm_jax._src.data.columns import tabular
 from pgm_jax._src.data.labels import label_of
 from pgm_jax._src.data.states import INVALID, cell_position
 from pgm_jax._src.data.variables import PREVIOUS, Discrete, Real, repeated, shape_of
-from pgm_jax._src.wording import listed
+from pgm_jax._src.messages import listed
 
 _BY_POSITION = "To go by position instead, pass its .to_numpy()."
 
@@ -49,12 +49,12 @@ def in_state_order(
         return value
     numbers, rows, columns = parts
     if len(rows) + len(columns) == len(scope):
-        return _arranged(numbers, [*rows, *columns], scope, owner, absent)
+        return _partitioned(numbers, [*rows, *columns], scope, owner, absent)
     is_one_column = bool(columns) and numbers.shape[1] == 1 < len(numbers)
     if is_one_column and len(rows) == len(scope) and not _is_numbered(rows[0]):
-        return _arranged(numbers[:, 0], rows, scope, owner, absent)
+        return _partitioned(numbers[:, 0], rows, scope, owner, absent)
     if columns and len(columns) == len(scope):
-        return _arranged(numbers, columns, scope, owner, absent)
+        return _partitioned(numbers, columns, scope, owner, absent)
     if all(_is_numbered(axis) for axis in (*rows, *columns)):
         return numbers
     names = [variable.name if variable else "its coordinates" for variable in scope]
@@ -141,7 +141,7 @@ def _is_numbered(axis: Axis) -> bool:
     return all(type(label) is int and label == n for n, label in enumerate(axis.labels))
 
 
-def _arranged(
+def _partitioned(
     numbers: np.ndarray,
     axes: list[Axis],
     wanted: Sequence[Discrete | None],

@@ -62,15 +62,15 @@ def frame_of(scope: Sequence[Variable], *, directed: bool = False) -> Frame:
 
     If `directed`, the last variable is a child, which must span the frame.
     """
-    if not any(variable._plates for variable in scope):
+    if not any(variable.plate_axes for variable in scope):
         return Frame((), ((),) * len(scope))
     # Among equals a whole variable leads, since its plates have the names that the user gave.
-    lead = scope[-1] if directed else max(scope, key=lambda v: (len(v._plates), v._whole is v))
-    if any(variable._plates and variable._whole is not variable for variable in scope):
+    lead = scope[-1] if directed else max(scope, key=lambda v: (len(v.plate_axes), v.whole is v))
+    if any(variable.plate_axes and variable.whole is not variable for variable in scope):
         frame = _by_position(scope, lead)
     else:
         frame = _by_name(scope, lead)
-    if directed and frame.plates != lead._plates:
+    if directed and frame.plates != lead.plate_axes:
         raise ValueError(
             f"Each element of {lead.name!r} takes one element of each parent, but the plates are "
             f"{_described(scope)}. Give the child those plates too, index the parent to match it, "
@@ -90,42 +90,42 @@ def check_distinct(scope: Sequence[Variable], frame: Frame, owner: str) -> None:
     """Refuse slices that put one element in the same factor twice."""
     for i, first in enumerate(scope):
         for j, second in enumerate(scope[:i]):
-            if first._whole.name != second._whole.name:
+            if first.whole.name != second.whole.name:
                 continue
-            positions = frame.flat(i, first._positions_in_whole)
-            if (same := positions == frame.flat(j, second._positions_in_whole)).any():
-                element = first._whole._element(int(positions[same.argmax()]))
+            positions = frame.flat(i, first.positions_in_whole)
+            if (same := positions == frame.flat(j, second.positions_in_whole)).any():
+                element = first.whole._element(int(positions[same.argmax()]))
                 raise ValueError(f"{owner} pairs {element.name!r} with itself.")
 
 
 def _by_name(scope: Sequence[Variable], lead: Variable) -> Frame:
     sizes = {}
     for variable in scope:
-        for plate, size in variable._plates:
+        for plate, size in variable.plate_axes:
             if sizes.setdefault(plate, size) != size:
                 raise ValueError(f"The plate {plate!r} differs in size: {_described(scope)}.")
-    names = list(lead.plates if len(lead._plates) == len(sizes) else sizes)
+    names = list(lead.plates if len(lead.plate_axes) == len(sizes) else sizes)
     axes = tuple(tuple(map(names.index, variable.plates)) for variable in scope)
     return Frame(tuple((name, sizes[name]) for name in names), axes)
 
 
 def _by_position(scope: Sequence[Variable], lead: Variable) -> Frame:
-    named = [v._whole is v and set(v._plates) <= set(lead._plates) for v in scope]
-    shapes = [v._plate_shape for v, by_name in zip(scope, named, strict=True) if not by_name]
+    named = [v.whole is v and set(v.plate_axes) <= set(lead.plate_axes) for v in scope]
+    shapes = [v.plate_shape for v, by_name in zip(scope, named, strict=True) if not by_name]
     try:
-        shape = np.broadcast_shapes(lead._plate_shape, *shapes)
+        shape = np.broadcast_shapes(lead.plate_shape, *shapes)
     except ValueError:
         raise ValueError(
             f"Slices pair by position, but these do not broadcast: {_described(scope)}."
         ) from None
     rank = len(shape)
-    names = [*map(str, range(rank - len(lead._plates))), *lead.plates]
+    names = [*map(str, range(rank - len(lead.plate_axes))), *lead.plates]
     axes = tuple(
-        tuple(map(names.index, v.plates) if by_name else range(rank - len(v._plates), rank))
+        tuple(map(names.index, v.plates) if by_name else range(rank - len(v.plate_axes), rank))
         for v, by_name in zip(scope, named, strict=True)
     )
     return Frame(tuple(zip(names, shape, strict=True)), axes)
 
 
 def _described(scope: Sequence[Variable]) -> str:
-    return ", ".join(f"{v.plates} for {v.name!r}" for v in scope if v._plates)
+    return ", ".join(f"{v.plates} for {v.name!r}" for v in scope if v.plate_axes)

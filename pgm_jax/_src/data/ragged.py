@@ -14,8 +14,8 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from pgm_jax._src.errors import IntractableError
+from pgm_jax._src.messages import in_bytes
 from pgm_jax._src.numerics.arrays import masked
-from pgm_jax._src.wording import in_bytes
 
 _MOST_PADDED_STEPS, _MOST_WASTE = 2**22, 8
 """A batch is packed if padding would give it over this many steps, and this many times its own."""

@@ -10,8 +10,8 @@ from jaxtyping import Bool, Int
 
 from pgm_jax._src.data.selection import Selection, element_name
 from pgm_jax._src.data.variables import Discrete, Real, Variable, name_of
+from pgm_jax._src.messages import listed
 from pgm_jax._src.static import Static
-from pgm_jax._src.wording import listed
 
 _ELEMENT = re.compile(r"(.+)\[(\d{1,10}(?:, ?\d{1,10})*)\]", re.DOTALL)
 _MOST_ELEMENTS = 2**31 - 1
@@ -37,7 +37,7 @@ class Schema(Static):
         self.reals = tuple(v for v in self.variables if isinstance(v, Real))
         self.columns = {variable.name: column for column, variable in enumerate(self.discrete)}
         self.cardinalities = np.array([v.cardinality for v in self.discrete], dtype=np.int32)
-        self.plated = any(variable._plates for variable in self.variables)
+        self.plated = any(variable.plate_axes for variable in self.variables)
         if self.plated:
             self._number_elements()
         self.width = len(self.cardinalities)
@@ -47,13 +47,13 @@ class Schema(Static):
         super().__init__(self.variables, *typed)
 
     def _number_elements(self) -> None:
-        if (total := sum(variable._count for variable in self.variables)) > _MOST_ELEMENTS:
+        if (total := sum(variable.element_count for variable in self.variables)) > _MOST_ELEMENTS:
             raise ValueError(f"The plates have {total:,} elements, over {_MOST_ELEMENTS:,}.")
-        plated = {variable.name for variable in self.variables if variable._plates}
+        plated = {variable.name for variable in self.variables if variable.plate_axes}
         for name in self.by_name:
             if (match := _ELEMENT.fullmatch(name)) and match[1] in plated:
                 raise ValueError(f"{name!r} is the name of an element of {match[1]!r}. Rename it.")
-        counts = [variable._count for variable in self.discrete]
+        counts = [variable.element_count for variable in self.discrete]
         self.columns = dict(zip(self.columns, np.cumsum([0, *counts]).tolist(), strict=False))
         self.cardinalities = np.repeat(self.cardinalities, counts)
 
@@ -76,14 +76,14 @@ class Schema(Static):
     def column(self, variable: str | Variable) -> int:
         """The column of a discrete variable, or of one element."""
         found = self.of_states(variable)
-        if found._plates:
+        if found.plate_axes:
             raise ValueError(f"{found.name!r} has plates, and one variable is needed here.")
         return int(self.columns_of(found)) if self.plated else self.columns[found.name]
 
     def columns_of(self, variable: str | Variable) -> Int[np.ndarray, "*plates"]:
         """The column of each element of a discrete variable or a slice."""
         found = self.of_states(variable)
-        return np.asarray(self.columns[found._whole.name] + found._positions_in_whole)
+        return np.asarray(self.columns[found.whole.name] + found.positions_in_whole)
 
     def of_states(self, variable: str | Variable) -> Discrete:
         """A variable that has to be discrete."""
@@ -102,7 +102,7 @@ class Schema(Static):
         """The name of the variable or the element in a column."""
         number = int(np.searchsorted(self._starts, column, side="right")) - 1
         variable, position = self.discrete[number], int(column - self._starts[number])
-        return element_name(variable, position) if variable._plates else variable.name
+        return element_name(variable, position) if variable.plate_axes else variable.name
 
     @functools.cached_property
     def _starts(self) -> np.ndarray:
@@ -118,7 +118,7 @@ class Schema(Static):
             whole, steps = self.by_name.get(match[1]), [tuple(map(int, match[2].split(",")))]
         else:
             return None
-        if whole is None or not whole._plates:
+        if whole is None or not whole.plate_axes:
             return None
         try:
             return functools.reduce(lambda variable, index: variable[index], steps, whole)

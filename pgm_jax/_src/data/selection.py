@@ -48,29 +48,29 @@ def checked_plates(name: str, plates: Mapping[str, int] | None) -> Plates:
 
 def selected(variable: Any, index: Any) -> tuple[Selection, Plates]:
     """The name and the plates of `variable[index]`, by the rules of NumPy."""
-    if not variable._plates:
+    if not variable.plate_axes:
         raise TypeError(f"{variable.name!r} has no plates, so cannot be indexed.")
     parts = index if isinstance(index, tuple) else (index,)
     index = tuple(_checked_part(variable.name, part) for part in parts)
     try:
-        positions = np.asarray(variable._positions_in_whole[index])
+        positions = np.asarray(variable.positions_in_whole[index])
     except (IndexError, TypeError, ValueError) as error:
         raise IndexError(f"{variable.name!r} has the plates {variable.plates}: {error}.") from None
-    whole = variable._whole
+    whole = variable.whole
     if positions.ndim:
         name = Selection(f"{variable.name}[{','.join(map(_spelled, index))}]")
     else:
         name = Selection(element_name(whole, int(positions)))
     name.whole, name.positions = whole, positions
     name.steps = (*getattr(variable.name, "steps", ()), index)
-    titles = _titles([plate for plate, _ in variable._plates], index, positions.ndim)
+    titles = _titles([plate for plate, _ in variable.plate_axes], index, positions.ndim)
     return name, tuple(zip(titles, positions.shape, strict=True))
 
 
 def element_name(whole: Any, position: int) -> str:
     """The name of one element of a plated variable, such as `s[3,4]`."""
     places = []
-    for _, size in reversed(whole._plates):
+    for _, size in reversed(whole.plate_axes):
         position, place = divmod(position, size)
         places.append(str(place))
     return f"{whole.name}[{','.join(reversed(places))}]"

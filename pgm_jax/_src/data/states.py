@@ -26,8 +26,8 @@ from pgm_jax._src.data.columns import (
 )
 from pgm_jax._src.data.labels import NUMERAL, covered, is_rounded, label_of, numeral_value
 from pgm_jax._src.data.variables import Discrete
+from pgm_jax._src.messages import listed
 from pgm_jax._src.numerics.arrays import TimeValueError, aligned
-from pgm_jax._src.wording import listed
 
 MISSING = -1
 INVALID = -2
@@ -41,8 +41,8 @@ def state_indices(variable: Discrete, value: Any, *, indices: bool) -> tuple[Ind
 
     `indices` says that numbers are positions, even if they could be read as labels.
     """
-    if isinstance(value, str) and value in variable._positions:
-        return np.array(variable._positions[value], np.int32), True
+    if isinstance(value, str) and value in variable.positions:
+        return np.array(variable.positions[value], np.int32), True
     if isinstance(value, dict):
         raise TypeError(
             f"The values of {variable.name!r} are a dict. Give a list of them, as "
@@ -79,8 +79,8 @@ def cell_indices(variable: Discrete, column: Column) -> np.ndarray:
 def cell_position(variable: Discrete, cell: Any) -> int:
     """The state that a cell spells, or INVALID. `1`, `1.0` and `"1"` spell the same."""
     label = label_of(cell)
-    if label in variable._positions:
-        return variable._positions[label]
+    if label in variable.positions:
+        return variable.positions[label]
     if isinstance(cell, bool | np.bool_):
         return (_truth_positions(variable) or (INVALID, INVALID))[int(cell)]
     if NUMERAL.fullmatch(label):

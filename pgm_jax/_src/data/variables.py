@@ -12,7 +12,7 @@ import numpy as np
 
 from pgm_jax._src.data.labels import Label, label_of, typed_labels
 from pgm_jax._src.data.selection import Plates, Selection, checked_plates, selected
-from pgm_jax._src.wording import listed
+from pgm_jax._src.messages import listed
 
 PREVIOUS = ".prev"
 
@@ -21,37 +21,48 @@ class _Plated:
     """What both kinds of variable have: plates, and slices of them."""
 
     name: str
-    _plates: Plates
+    plate_axes: Plates
+
+    _internal = (
+        "element_count",
+        "plain",
+        "plate_axes",
+        "plate_shape",
+        "positions",
+        "positions_in_whole",
+        "whole",
+    )
+    """What the layers share. It is not public, and the reference omits it."""
 
     __iter__ = None
 
     @property
     def plates(self) -> dict[str, int]:
         """The name and the size of each axis along which the variable repeats."""
-        return dict(self._plates)
+        return dict(self.plate_axes)
 
     @property
     def prev(self) -> Self:
         """This variable one time step earlier."""
-        if self._whole is not self:
-            return functools.reduce(operator.getitem, self._steps, self._whole.prev)
-        return self._with(self.name + PREVIOUS, self._plates)
+        if self.whole is not self:
+            return functools.reduce(operator.getitem, self._steps, self.whole.prev)
+        return self._with(self.name + PREVIOUS, self.plate_axes)
 
     def __getitem__(self, index: Any) -> Self:
         """Some elements of a plated variable, chosen as NumPy would from an array of its plates."""
         return self._with(*selected(self, index))
 
     @property
-    def _plate_shape(self) -> tuple[int, ...]:
-        return tuple(size for _, size in self._plates)
+    def plate_shape(self) -> tuple[int, ...]:
+        return tuple(size for _, size in self.plate_axes)
 
     @property
-    def _count(self) -> int:
+    def element_count(self) -> int:
         """The number of elements."""
-        return math.prod(self._plate_shape)
+        return math.prod(self.plate_shape)
 
     @property
-    def _whole(self) -> Self:
+    def whole(self) -> Self:
         """The variable of which this is a slice, or else itself."""
         return self.name.whole if isinstance(self.name, Selection) else self
 
@@ -60,26 +71,26 @@ class _Plated:
         return self.name.steps if isinstance(self.name, Selection) else ()
 
     @property
-    def _positions_in_whole(self) -> np.ndarray:
+    def positions_in_whole(self) -> np.ndarray:
         if isinstance(self.name, Selection):
             return self.name.positions
-        return np.arange(self._count, dtype=np.int32).reshape(self._plate_shape)
+        return np.arange(self.element_count, dtype=np.int32).reshape(self.plate_shape)
 
     @property
-    def _plain(self) -> Self:
+    def plain(self) -> Self:
         """One element, as a variable in its own right under the same name."""
-        return self._with(str(self.name), ()) if self._whole._plates else self
+        return self._with(str(self.name), ()) if self.whole.plate_axes else self
 
     def _element(self, position: int) -> Self:
-        return self[np.unravel_index(position, self._plate_shape)]
+        return self[np.unravel_index(position, self.plate_shape)]
 
     def _with(self, name: str, plates: Plates) -> Self:
         other = object.__new__(type(self))
-        vars(other).update(vars(self), name=name, _plates=plates)
+        vars(other).update(vars(self), name=name, plate_axes=plates)
         return other
 
     def _shown(self, own: str) -> str:
-        plates = f", plates={self.plates}" if self._plates else ""
+        plates = f", plates={self.plates}" if self.plate_axes else ""
         return f"{type(self).__name__}(name={self.name!r}, {own}{plates})"
 
 
@@ -104,7 +115,7 @@ class Discrete(_Plated):
 
     name: str
     states: tuple[str, ...]
-    _plates: Plates
+    plate_axes: Plates
     _labels: tuple[Label, ...] = dataclasses.field(compare=False)
     """The states in the types in which they were given."""
 
@@ -122,7 +133,7 @@ class Discrete(_Plated):
             raise ValueError(f"{name!r} needs at least one state.")
         if len(set(labels)) < len(labels):
             raise ValueError(f"{name!r} lists the state {listed(repeated(labels))} twice.")
-        vars(self).update(name=str(name), states=labels, _plates=checked_plates(name, plates))
+        vars(self).update(name=str(name), states=labels, plate_axes=checked_plates(name, plates))
         vars(self).update(_labels=typed_labels(given, labels))
 
     @property
@@ -131,7 +142,7 @@ class Discrete(_Plated):
         return len(self.states)
 
     @functools.cached_property
-    def _positions(self) -> dict[str, int]:
+    def positions(self) -> dict[str, int]:
         return {label: position for position, label in enumerate(self.states)}
 
     def __repr__(self) -> str:
@@ -151,7 +162,7 @@ class Real(_Plated):
 
     name: str
     shape: tuple[int, ...]
-    _plates: Plates
+    plate_axes: Plates
 
     def __init__(
         self, name: str, shape: int | Sequence[int] = (), *, plates: Mapping[str, int] | None = None
@@ -160,7 +171,7 @@ class Real(_Plated):
         sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
         if any(size < 1 for size in sizes):
             raise ValueError(f"The shape of {name!r} must be positive, not {sizes}.")
-        vars(self).update(name=str(name), shape=sizes, _plates=checked_plates(name, plates))
+        vars(self).update(name=str(name), shape=sizes, plate_axes=checked_plates(name, plates))
 
     @property
     def size(self) -> int:

@@ -7,12 +7,12 @@ import numpy as np
 
 from pgm_jax._src.data.variables import Discrete, names_of
 from pgm_jax._src.formats.builder import Builder
-from pgm_jax._src.formats.labelled_rows import Row, table_of
+from pgm_jax._src.formats.labelled_rows import LabelledRow, table_of
 from pgm_jax._src.formats.scanner import Scanner, statement, without_comments
 from pgm_jax._src.formats.source import Source
 from pgm_jax._src.formats.writing import check_names, row_labels, tables_of
+from pgm_jax._src.messages import listed
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
-from pgm_jax._src.wording import listed
 
 _QUOTED = r'"[^"\n]*+"'
 _COMMENT = re.compile(rf"{_QUOTED}|//[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -157,5 +157,5 @@ def _table(builder: Builder, scope: tuple[Discrete, ...], block: _Block) -> np.n
             if len(block.rows) > 1:
                 raise builder.source.error(at, f"{scope[-1].name!r} has a table and other rows.")
             return builder.shaped(at, scope, words, child_first=True)
-        rows.append(Row(at, None if keyword else _names(row[1], len(scope) - 1), words))
+        rows.append(LabelledRow(at, None if keyword else _names(row[1], len(scope) - 1), words))
     return table_of(builder.source, block.header.start(), scope, rows)

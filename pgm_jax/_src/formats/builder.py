@@ -9,10 +9,10 @@ from pgm_jax._src.data.variables import Discrete, Real, Variable, shape_of
 from pgm_jax._src.formats.limits import Allowance
 from pgm_jax._src.formats.source import Source
 from pgm_jax._src.formats.tables import sound_tables
+from pgm_jax._src.messages import listed
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.cpd import CPD
-from pgm_jax._src.model.table import Table
-from pgm_jax._src.wording import listed
+from pgm_jax._src.model.cpds.table import Table
 
 
 class Builder:

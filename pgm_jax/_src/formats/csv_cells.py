@@ -78,8 +78,8 @@ def real_value(name: str, cell: str, numbers: Numbers) -> float:
 def state_position(variable: Discrete, cell: str, numbers: Numbers) -> int:
     """The state that a cell spells, trying the closest spellings first, or -1 for a gap."""
     for spelling in (cell, cell.strip()):
-        if spelling in variable._positions:
-            return variable._positions[spelling]
+        if spelling in variable.positions:
+            return variable.positions[spelling]
     if cell.strip() in _GAPS:
         return MISSING
     alike = _folded_states(variable).get(folded(cell), [])

@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from pgm_jax._src.data.headers import column_names, folded
+from pgm_jax._src.data.labels import NUMERAL
 from pgm_jax._src.data.schema import Schema
-from pgm_jax._src.data.states import NUMERAL
 from pgm_jax._src.formats.csv_records import Row, checked_records, parse_records
 from pgm_jax._src.formats.source import Source, excerpt, undecodable
-from pgm_jax._src.wording import listed
+from pgm_jax._src.messages import listed
 
 _DELIMITERS = ",;\t|"
 _HEADER_RECORDS = 50

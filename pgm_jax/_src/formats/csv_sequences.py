@@ -11,9 +11,9 @@ from pgm_jax._src.formats.csv_records import Row
 from pgm_jax._src.formats.csv_rows import CsvFile, TextColumn, open_csv
 from pgm_jax._src.formats.csv_table import array_chunks
 from pgm_jax._src.formats.source import Path
+from pgm_jax._src.messages import listed
 from pgm_jax._src.model.dynamic.batches import from_runs
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
-from pgm_jax._src.wording import listed
 
 
 def read_chunks(
@@ -26,12 +26,12 @@ def read_chunks(
     columns: list[TextColumn] | None = None,
 ) -> Iterator[Evidence]:
     """One sequence, whole or `size` steps at a time, or else a batch of them."""
-    with open_csv(path, model._schema, encoding, columns) as file:
+    with open_csv(path, model.schema, encoding, columns) as file:
         titles = [SEQUENCE if is_sequence_title(t) else folded(t) for t in file.header.cells]
         wanted = SEQUENCE if not sequence or is_sequence_title(sequence) else folded(sequence)
         if sequence is None and wanted not in titles:
             file = file._replace(rows=_unbroken(file))
-            for arrays in array_chunks(file, model._schema, size, decimal):
+            for arrays in array_chunks(file, model.schema, size, decimal):
                 yield model.encode(arrays, indices=True)
             return
         if wanted not in titles:
@@ -42,9 +42,9 @@ def read_chunks(
         names: list[str] = []
         lines: list[int] = []
         file = file._replace(rows=_noted(file.rows, titles.index(wanted), names, lines))
-        (arrays,) = array_chunks(file, model._schema, None, decimal)
+        (arrays,) = array_chunks(file, model.schema, None, decimal)
     runs = runs_of(names, lambda row, cause: file.source.error(lines[row], cause))
-    yield from_runs(encode(model._schema, arrays, indices=True), runs)
+    yield from_runs(encode(model.schema, arrays, indices=True), runs)
 
 
 def _unbroken(file: CsvFile) -> Iterator[Row]:

@@ -10,15 +10,16 @@ from pgm_jax._src.data.encoding import assemble, encode
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.frames import Arrays
 from pgm_jax._src.data.headers import match_columns
+from pgm_jax._src.data.labels import NUMERAL
 from pgm_jax._src.data.schema import Schema
-from pgm_jax._src.data.states import MISSING, NUMERAL
+from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.data.variables import Discrete, Variable
 from pgm_jax._src.formats.csv_cells import Numbers, real_value, state_position
 from pgm_jax._src.formats.csv_records import Row, stray_quote
 from pgm_jax._src.formats.csv_rows import CsvFile, TextColumn, open_csv
 from pgm_jax._src.formats.csv_totals import TotalsCheck
 from pgm_jax._src.formats.source import Path
-from pgm_jax._src.wording import counted
+from pgm_jax._src.messages import counted
 
 _BLOCK_CELLS, _BLOCK_ROWS = 2**15, 128
 """A block of this size stays in cache, and has enough rows to repay the work for each column."""

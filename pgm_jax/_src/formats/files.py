@@ -15,9 +15,10 @@ from pgm_jax._src.errors import FormatError, IntractableError
 from pgm_jax._src.formats.csv_rows import TextColumn
 from pgm_jax._src.formats.limits import FILE_BYTES
 from pgm_jax._src.formats.source import Path, read_source, starts_as_xml
+from pgm_jax._src.messages import listed
 from pgm_jax._src.model.base import Model
+from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
-from pgm_jax._src.wording import listed
 
 _MODULES = {
     "pgm": "native.archive",
@@ -95,7 +96,7 @@ def save(model: Model, path: Path, *, format: str | None = None) -> None:
     if kind == _MODULES["json"]:
         raise FormatError(f"{os.fspath(path)}: JSON is only read. Save as .pgm or .net.")
     try:
-        if kind != _MODULES["pgm"] and model._schema.plated:
+        if kind != _MODULES["pgm"] and model.schema.plated:
             model = _unrolled(model)
         content = _module(_WRITERS.get(kind, kind)).write(model)
     except FormatError as error:
@@ -189,15 +190,15 @@ def evidence_chunks(
         )
     _check_encoding(encoding)
     if _extension(path) == "evid":
-        return iter([_module("uai_evidence").read(read_source(path, encoding), model._schema)])
+        return iter([_module("uai_evidence").read(read_source(path, encoding), model.schema)])
     if isinstance(model, DynamicNetwork):
         read = _module("csv_sequences").read_chunks
         return read(path, model, chunk_size, encoding, decimal, sequence, columns)
     read = _module("csv_table").read_chunks
-    return read(path, model._schema, chunk_size, encoding, decimal, columns)
+    return read(path, model.schema, chunk_size, encoding, decimal, columns)
 
 
-def _unrolled(model: Any) -> Model:
+def _unrolled(model: Network) -> Network:
     try:
         return model.unroll()
     except IntractableError:

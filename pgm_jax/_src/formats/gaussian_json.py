@@ -9,9 +9,9 @@ import numpy as np
 from pgm_jax._src.data.variables import Real
 from pgm_jax._src.formats.builder import Builder
 from pgm_jax._src.formats.source import Source
+from pgm_jax._src.messages import listed
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
-from pgm_jax._src.model.linear_gaussian import LinearGaussian
-from pgm_jax._src.wording import listed
+from pgm_jax._src.model.cpds.linear_gaussian import LinearGaussian
 
 _INTERCEPT = "(Intercept)"
 _STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"(\s*+:\s*+\{)?')

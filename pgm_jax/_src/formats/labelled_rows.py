@@ -9,10 +9,10 @@ import numpy as np
 from pgm_jax._src.data.states import unknown_state
 from pgm_jax._src.data.variables import Discrete, names_of, shape_of
 from pgm_jax._src.formats.source import Source
-from pgm_jax._src.wording import listed
+from pgm_jax._src.messages import listed
 
 
-class Row(NamedTuple):
+class LabelledRow(NamedTuple):
     """`at` is its position in the source, and `labels` is None for the default."""
 
     at: int
@@ -20,7 +20,9 @@ class Row(NamedTuple):
     words: list[str]
 
 
-def table_of(source: Source, at: int, scope: Sequence[Discrete], rows: Sequence[Row]) -> np.ndarray:
+def table_of(
+    source: Source, at: int, scope: Sequence[Discrete], rows: Sequence[LabelledRow]
+) -> np.ndarray:
     """The table, with the child last. The rows come in any order, and none may be left out."""
     *parents, child = scope
     shape, places = shape_of(scope), {}
@@ -52,7 +54,7 @@ def _number(source: Source, at: int, labels: Sequence[str], parents: Sequence[Di
         raise source.error(at, f"The row ({', '.join(labels)}) needs a state for each of {wanted}.")
     number = 0
     for parent, label in zip(parents, labels, strict=True):
-        position = parent._positions.get(label)
+        position = parent.positions.get(label)
         if position is None:
             raise source.error(at, unknown_state(parent, label))
         number = number * len(parent.states) + position

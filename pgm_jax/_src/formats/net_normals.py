@@ -12,7 +12,7 @@ from pgm_jax._src.formats.builder import Builder
 from pgm_jax._src.formats.source import excerpt
 from pgm_jax._src.formats.writing import spelt_numbers
 from pgm_jax._src.model.cpd import CPD
-from pgm_jax._src.model.linear_gaussian import LinearGaussian
+from pgm_jax._src.model.cpds.linear_gaussian import LinearGaussian
 
 _NUMBER = r"(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?+[0-9]++)?+"
 _NAME = r"[^\W\d][\w.]*+"

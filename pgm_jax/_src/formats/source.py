@@ -17,7 +17,7 @@ import webencodings
 from pgm_jax._src.atomic import is_gzip
 from pgm_jax._src.errors import FormatError
 from pgm_jax._src.formats.limits import FILE_BYTES, LINE_CHARACTERS
-from pgm_jax._src.wording import in_bytes
+from pgm_jax._src.messages import in_bytes
 
 Path = str | os.PathLike[str]
 _CHUNK_BYTES = 2**22

@@ -7,7 +7,7 @@ import numpy as np
 
 from pgm_jax._src.data.variables import Discrete
 from pgm_jax._src.model import zeros
-from pgm_jax._src.model.table import Table
+from pgm_jax._src.model.cpds.table import Table
 from pgm_jax._src.numerics.leaves import LogLeaf, built
 from pgm_jax._src.static import Mask
 

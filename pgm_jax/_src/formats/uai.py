@@ -15,7 +15,7 @@ from pgm_jax._src.formats.writing import factors_of, tables_of
 from pgm_jax._src.model import zeros
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.markov_network import MarkovNetwork, MarkovStructure, assembled
-from pgm_jax._src.model.packing import Block, pack
+from pgm_jax._src.model.packing import PackedTable, pack
 
 _KINDS = ("BAYES", "MARKOV", "SPARSEBAYES", "SPARSEMARKOV")
 
@@ -45,7 +45,7 @@ def read(source: Source) -> BayesianNetwork | MarkovNetwork:
     with np.errstate(divide="ignore"):
         leaves = [zeros.host_leaf(np.log(table), structural=True) for table in tables]
     schema = Schema(variables)
-    blocks = [Block(scope, *leaf, None) for scope, leaf in zip(scopes, leaves, strict=True)]
+    blocks = [PackedTable(scope, *leaf, None) for scope, leaf in zip(scopes, leaves, strict=True)]
     layout, leaf = pack(schema, blocks)
     return assembled(MarkovStructure(schema, layout, [None] * count), leaf)
 
@@ -54,7 +54,7 @@ def write(model: object) -> str:
     """A discrete Bayesian or Markov network. The format has no place for names."""
     markov = isinstance(model, MarkovNetwork)
     tables = factors_of(model) if markov else tables_of(model)
-    variables = model._schema.discrete if markov else [table.scope[-1] for table in tables]
+    variables = model.schema.discrete if markov else [table.scope[-1] for table in tables]
     numbers = {variable.name: str(number) for number, variable in enumerate(variables)}
     sizes = " ".join(map(str, shape_of(variables)))
     lines = ["MARKOV" if markov else "BAYES", str(len(variables)), sizes, str(len(tables))]

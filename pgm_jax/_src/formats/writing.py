@@ -11,11 +11,11 @@ import numpy as np
 from pgm_jax._src.data.variables import Discrete, Variable, names_of, shape_of
 from pgm_jax._src.errors import FormatError
 from pgm_jax._src.formats.limits import Allowance
+from pgm_jax._src.messages import listed
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.cpd import CPD
+from pgm_jax._src.model.cpds.table import Table
 from pgm_jax._src.model.markov_network import MarkovNetwork
-from pgm_jax._src.model.table import Table
-from pgm_jax._src.wording import listed
 
 _Scope = tuple[Discrete, ...]
 
@@ -74,7 +74,7 @@ def probabilities(cpd: CPD, allowance: Allowance) -> tuple[_Scope, np.ndarray, n
 
 def factors_of(model: MarkovNetwork) -> list[TextTable]:
     """The values of each factor."""
-    return [_as_text(*table, model._table_array.dtype) for table in factor_values(model)]
+    return [_as_text(*table, model.table_array.dtype) for table in factor_values(model)]
 
 
 def factor_values(
@@ -95,7 +95,7 @@ def factor_values(
         tables.append((factor.variables, np.exp(logs)))
     if covering:
         used = {variable for scope, _ in tables for variable in scope}
-        variables = model._schema.discrete
+        variables = model.schema.discrete
         tables += [((v,), np.ones(v.cardinality)) for v in variables if v not in used]
         first = variables[0]
         tables = [(s, x) if s else ((first,), np.full(first.cardinality, x)) for s, x in tables]

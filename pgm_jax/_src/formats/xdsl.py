@@ -10,7 +10,7 @@ from pgm_jax._src.data.variables import Discrete, shape_of
 from pgm_jax._src.formats.builder import Builder
 from pgm_jax._src.formats.xml_tree import Element
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
-from pgm_jax._src.model.noisy import NoisyMax
+from pgm_jax._src.model.cpds.noisy import NoisyMax
 
 
 def read(root: Element) -> BayesianNetwork:
@@ -61,10 +61,10 @@ def _read_function(builder: Builder, node: Element, name: str, parents: list[str
     if len(labels) != count:
         raise results.error(f"{name!r} needs {count} resulting states, but has {len(labels)}.")
     for label in labels:
-        if label not in child._positions:
+        if label not in child.positions:
             raise results.error(unknown_state(child, label))
     probs = np.zeros((count, child.cardinality))
-    probs[np.arange(count), [child._positions[label] for label in labels]] = 1
+    probs[np.arange(count), [child.positions[label] for label in labels]] = 1
     builder.add_table(results.line, scope, probs.reshape(shape_of(scope)))
 
 

@@ -11,7 +11,7 @@ from pgm_jax._src.formats.limits import Allowance
 from pgm_jax._src.formats.writing import check_names, cpds_of, spelt_numbers, table_of
 from pgm_jax._src.formats.xml_tree import XML_TEXT, escaped
 from pgm_jax._src.model.cpd import CPD
-from pgm_jax._src.model.noisy import Noisy
+from pgm_jax._src.model.cpds.noisy import Noisy
 from pgm_jax._src.structure.dag import topological_order
 
 _Parents = dict[str, tuple[str, ...]]

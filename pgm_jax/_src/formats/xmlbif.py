@@ -1,7 +1,7 @@
 """XMLBIF 0.2 and 0.3, as JavaBayes, Weka, aGrUM and pgmpy write them."""
 
 from pgm_jax._src.formats.builder import Builder
-from pgm_jax._src.formats.labelled_rows import Row, table_of
+from pgm_jax._src.formats.labelled_rows import LabelledRow, table_of
 from pgm_jax._src.formats.writing import check_names, tables_of
 from pgm_jax._src.formats.xml_tree import XML_TEXT, Element, escaped
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
@@ -39,9 +39,9 @@ def read(root: Element) -> BayesianNetwork:
     return builder.network()
 
 
-def _row(row: Element) -> Row:
+def _row(row: Element) -> LabelledRow:
     labels = None if row.tag == "default" else [e.text for e in row.all("value")]
-    return Row(row.line, labels, _words(row.one("table")))
+    return LabelledRow(row.line, labels, _words(row.one("table")))
 
 
 def _words(table: Element) -> list[str]:

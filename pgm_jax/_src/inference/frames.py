@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +15,56 @@ from pgm_jax._src.data.plates import frame_of
 from pgm_jax._src.data.ragged import steps_only
 from pgm_jax._src.data.row_labels import IndexBits, RowLabels, index_from_bits
 from pgm_jax._src.data.sequence_column import SEQUENCE, STEP
-from pgm_jax._src.data.variables import Discrete, Variable
-from pgm_jax._src.inference.summaries import row_summaries
-from pgm_jax._src.wording import listed
+from pgm_jax._src.data.variables import Discrete, Real, Variable
+from pgm_jax._src.messages import listed
 
 if TYPE_CHECKING:
     from pgm_jax._src.inference.results import Posterior
+
+
+def summaries(posterior: Any, variables: Sequence[Variable]) -> dict[str, np.ndarray]:
+    """By name: `(*batch, *plates, states)`, or `(*batch, *plates, size, 2)` if it is real.
+
+    The last axis of a real variable has the mean and the variance of each coordinate.
+    """
+    discrete = [variable for variable in variables if isinstance(variable, Discrete)]
+    probs = _probs(posterior, discrete) if discrete else {}
+    return {
+        v.name: probs[v.name] if isinstance(v, Discrete) else _moments(posterior, v)
+        for v in variables
+    }
+
+
+def row_summaries(posterior: Any, variables: Sequence[Variable]) -> dict[str, np.ndarray]:
+    """The same, but sequences have one leading axis, with the steps of each in turn."""
+    return posterior._belief.without_padding(
+        lambda belief: summaries(dataclasses.replace(posterior, _belief=belief), variables)
+    )
+
+
+def _probs(posterior: Any, variables: Sequence[Discrete]) -> dict[str, np.ndarray]:
+    """By one transfer where that can be, since a slice for each variable is compiled apart."""
+    try:
+        joined = np.asarray(posterior.probs()) if len(variables) > 2 else None
+    except ValueError:  # After query= there is no joined array, and there are few variables.
+        joined = None
+    if joined is None:
+        return {variable.name: np.asarray(posterior.probs(variable)) for variable in variables}
+    held = [v for v in posterior._belief.variables if isinstance(v, Discrete)]
+    shapes = {v.name: (*v.plate_shape, v.cardinality) for v in held}
+    parts = np.split(joined, np.cumsum(list(map(math.prod, shapes.values())))[:-1], axis=-1)
+    return {
+        name: part.reshape(*joined.shape[:-1], *shape)
+        for (name, shape), part in zip(shapes.items(), parts, strict=True)
+    }
+
+
+def _moments(posterior: Any, variable: Real) -> np.ndarray:
+    mean, size = np.asarray(posterior.mean(variable)), variable.size
+    leading = mean.shape[: mean.ndim - len(variable.shape)]
+    cov = np.asarray(posterior.cov(variable)).reshape(*leading, size, size)
+    return np.stack([mean.reshape(*leading, size), np.diagonal(cov, 0, -2, -1)], -1)
+
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")
 
@@ -43,10 +88,10 @@ def posterior_frame(posterior: "Posterior", backend: str) -> Any:
 
 def evidence_frame(evidence: Evidence, backend: str) -> Any:
     """A column of labels for each discrete variable, and one of numbers for each coordinate."""
-    found, lengths = decode(dataclasses.replace(evidence, _packing=None)), evidence.lengths
-    if lengths is not None and evidence._packing is None:
+    found, lengths = decode(dataclasses.replace(evidence, packing=None)), evidence.lengths
+    if lengths is not None and evidence.packing is None:
         found = {name: steps_only(array, np.asarray(lengths)) for name, array in found.items()}
-    variables = [evidence._keys.schema[name] for name in found]
+    variables = [evidence.pattern.schema[name] for name in found]
     tables = {v: (coordinate_names(v), np.asarray(found[v.name])) for v in variables}
     return _frame(tables, lengths, evidence._labels, evidence._index_bits, backend)
 
@@ -84,14 +129,14 @@ def _frame(
     except ImportError:
         raise ImportError(f"to_frame needs {backend}: pip install {backend}") from None
     frame = frame_of(list(tables))
-    if frame.size > max((variable._count for variable in tables), default=1):
+    if frame.size > max((variable.element_count for variable in tables), default=1):
         raise ValueError(
             f"A frame has a row for each element, but no variable spans {dict(frame.plates)}. "
             "Pass query= to infer, with variables whose plates nest."
         )
     columns = _sequence_columns(lengths, labels)
     for number, (variable, (titles, values)) in enumerate(tables.items()):
-        table = values.reshape(-1, *variable._plate_shape, len(titles))
+        table = values.reshape(-1, *variable.plate_shape, len(titles))
         rows = frame.full(number, table, 1).reshape(-1, len(titles))
         columns.update(zip(titles, rows.T, strict=True))
     # From a list, each library works out the type of the labels.
@@ -113,4 +158,4 @@ def _frame(
 
 def _are_whole(variables: Sequence[Variable]) -> bool:
     """A slice may have the plates of its variable and yet hold the elements in another order."""
-    return all(variable._whole is variable for variable in variables)
+    return all(variable.whole is variable for variable in variables)

@@ -8,10 +8,11 @@ from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.errors import IntractableError
 from pgm_jax._src.inference.obstacles import Obstacle
 from pgm_jax._src.inference.solver import Solver
+from pgm_jax._src.lowering.query import LOG_PARTITION
 from pgm_jax._src.model.base import Model
 from pgm_jax._src.numerics.arrays import concrete, is_traced
 
-BUDGET = 2**26
+OPINION_BUDGET = 2**26
 """The bytes that an exact solver may take to give its opinion."""
 
 
@@ -26,7 +27,7 @@ def missed_evidence(
     if is_traced((model, evidence)):
         return
     try:
-        total = concrete(exact._log_partition(model, evidence, None))
+        total = concrete(exact._solve(model, evidence, LOG_PARTITION, None).log_total)
     except IntractableError:
         return
     if total is None:

@@ -20,15 +20,15 @@ from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.data.variables import PREVIOUS, Discrete, Variable, name_of
 from pgm_jax._src.errors import IntractableError
+from pgm_jax._src.lowering.plates import factors as plated
+from pgm_jax._src.lowering.row_factors import partition_for, row_factors_of
+from pgm_jax._src.lowering.rows import Rows
 from pgm_jax._src.model.base import Model
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.dynamic.template import Rule, current
-from pgm_jax._src.model.lowering import arrangement_for, lowering
-from pgm_jax._src.model.plates import lowering as plated
-from pgm_jax._src.model.plates.unrolling import elements_of, unrolled
-from pgm_jax._src.model.rows import Rows
+from pgm_jax._src.model.plates.unrolling import elements_of
 from pgm_jax._src.numerics.arrays import is_traced
 
 Marks = Bool[Array | np.ndarray, "*rows columns"]
@@ -56,7 +56,7 @@ class Obstacle(NamedTuple):
 
 def may_be_obstructed(model: Model, evidence: Evidence) -> bool:
     """False if `encode` has seen all that could be wrong. The host need not wait for the answer."""
-    if evidence._reals or evidence._lengths is not None or is_traced(evidence._indices):
+    if evidence.reals or evidence.lengths is not None or is_traced(evidence.index_array):
         return True
     return isinstance(model, BayesianNetwork) and bool(model.inputs)
 
@@ -67,12 +67,12 @@ def for_any_solver(model: Model, evidence: Evidence, state: Any = None) -> Itera
         yield from _in_sequences(model, evidence, state)
     elif isinstance(model, BayesianNetwork):
         yield from _marked(evidence, model.inputs, _is_unusable, _INPUT_GAP, ValueError)
-        templates = model._structure.templates.items()
+        templates = model.structure.templates.items()
         yield from _partial_vectors(evidence, [(model.variable(n), cpd) for n, cpd in templates])
     yield from _invalid_states(evidence)
-    keys = evidence._keys
+    keys = evidence.pattern
     promised = [keys.schema[name] for name in keys.names(keys.observed)]
-    if evidence._lengths is None:
+    if evidence.lengths is None:
         # `encode` has already turned the gaps in promised states into invalid ones.
         promised = [variable for variable in promised if not isinstance(variable, Discrete)]
     yield from gaps(evidence, promised, "{name} is listed as observed, but is missing{where}")
@@ -81,21 +81,21 @@ def for_any_solver(model: Model, evidence: Evidence, state: Any = None) -> Itera
 def lowering_obstacles(model: Model, evidence: Evidence, state: Any = None) -> Iterator[Obstacle]:
     """Those of a solver that sees only the factors over the Discrete variables."""
     yield from for_any_solver(model, evidence, state)
-    if not isinstance(model, BayesianNetwork) or not model._schema.reals:
+    if not isinstance(model, BayesianNetwork) or not model.schema.reals:
         return
     message = (
         "{name} is missing{where}, and this solver cannot integrate it out, since other variables "
         "depend on it. Give its value, leave the solver out if all of those are linear and "
         "Gaussian, or pass solver=NUTS(), Variational() or ImportanceSampling()"
     )
-    if model._schema.plated:
-        if not plated.integrates(model._structure, evidence._keys):
-            needed = plated.needed_whole(model._structure, evidence._keys)
+    if model.schema.plated:
+        if not plated.integrates(model.structure, evidence.pattern):
+            needed = plated.needed_whole(model.structure, evidence.pattern)
             yield from gaps(evidence, map(model.variable, needed), message)
             return
-        model, evidence = unrolled(model), elements_of(model._schema).evidence(evidence)
-    plan = lowering(arrangement_for(model, evidence), ())
-    rows, needs = Rows(model, evidence), plan.arrangement.needs
+        model, evidence = model.unroll(), elements_of(model.schema).evidence(evidence)
+    plan = row_factors_of(partition_for(model, evidence), ())
+    rows, needs = Rows(model, evidence), plan.partition.needs
     marks = rows.unflattened(plan.gaps(rows))
     yield Obstacle(marks, lambda need: needs[need][0], message, IntractableError)
 
@@ -115,7 +115,7 @@ def gaps_read(
 
     `matters(rule, parent)` says where that counts: True, False, or a mask over the steps.
     """
-    template, first = model._template, np.arange(evidence._indices.shape[-2]) == 0
+    template, first = model.template, np.arange(evidence.index_array.shape[-2]) == 0
     opening = template.first if state is None else template.later
     for rules, steps in ((opening, first), (template.later, ~first)):
         for rule, parent in [(each, parent) for each in rules for parent in each.parents]:
@@ -139,22 +139,22 @@ def is_seen(evidence: Evidence, variable: Variable) -> Bool[Array | np.ndarray, 
 
 def values_of(evidence: Evidence, variable: Variable) -> Any:
     """The states or coordinates of a whole variable, along one last axis, in NumPy if they are."""
-    rows = evidence._indices.shape[:-1]
+    rows = evidence.index_array.shape[:-1]
     if isinstance(variable, Discrete):
-        start = evidence._keys.schema.columns[variable.name]
-        return evidence._indices[..., start : start + variable._count]
-    shape = (*rows, variable._count * variable.size)
-    values = evidence._reals.get(variable.name)
+        start = evidence.pattern.schema.columns[variable.name]
+        return evidence.index_array[..., start : start + variable.element_count]
+    shape = (*rows, variable.element_count * variable.size)
+    values = evidence.reals.get(variable.name)
     return np.broadcast_to(np.nan, shape) if values is None else values.reshape(shape)
 
 
 def _in_sequences(model: DynamicNetwork, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
-    template, lengths, time = model._template, evidence._lengths, evidence._indices.shape[-2]
+    template, lengths, time = model.template, evidence.lengths, evidence.index_array.shape[-2]
     assert lengths is not None
     read = gaps_read(model, evidence, state, lambda _, parent: template.is_input(parent.name))
     for _, parent, marks in read:
         yield Obstacle(marks, blaming(parent), _INPUT_GAP)
-    templates = model._network._structure.templates
+    templates = model.network.structure.templates
     for rules, steps in ((template.first, slice(1)), (template.later, slice(1, None))):
         rules = rules if state is None else template.later
         applies = np.zeros((time, 1), bool)
@@ -165,7 +165,7 @@ def _in_sequences(model: DynamicNetwork, evidence: Evidence, state: Any) -> Iter
 
 
 def _invalid_states(evidence: Evidence) -> Iterator[Obstacle]:
-    schema, indices = evidence._keys.schema, evidence._indices
+    schema, indices = evidence.pattern.schema, evidence.index_array
     marks = indices < MISSING
     if not schema.plated:
         # The exact solvers take a traced array of indices as it is, without marking the bad ones.
@@ -186,13 +186,13 @@ def _partial_vectors(
         "alone. Give all of them, or leave the whole vector missing"
     )
     for child, cpd in children:
-        if (size := cpd._inseparable) > 1 and child._whole.name in evidence._reals:
-            missing = _is_gap(values_of(evidence, child._whole))
-            rows, count = missing.shape[:-1], child._whole._count
+        if (size := cpd._inseparable) > 1 and child.whole.name in evidence.reals:
+            missing = _is_gap(values_of(evidence, child.whole))
+            rows, count = missing.shape[:-1], child.whole.element_count
             vectors = missing.reshape(*rows, count, missing.shape[-1] // (count * size), size)
             partial = (vectors.any(-1) & ~vectors.all(-1)).any(-1)
-            if child is not child._whole:
-                partial = partial[..., child._positions_in_whole.ravel()]
+            if child is not child.whole:
+                partial = partial[..., child.positions_in_whole.ravel()]
             yield Obstacle(partial, blaming(child), message)
 
 

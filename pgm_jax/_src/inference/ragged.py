@@ -15,19 +15,18 @@ from jaxtyping import Array
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.ragged import Lengths, Packing
 from pgm_jax._src.data.variables import Variable
-from pgm_jax._src.inference.results import Belief, Mode, Posterior
-from pgm_jax._src.inference.solver import Key
+from pgm_jax._src.inference.beliefs import Belief
+from pgm_jax._src.inference.solver import Solution
+from pgm_jax._src.lowering.query import Key
 from pgm_jax._src.numerics.arrays import concrete
 
 
-def ask_by_group(
+def by_group(
     ask: Callable[[Evidence, Key, Any], Any], evidence: Evidence, key: Key, rows: Any
-) -> Any:
-    """`ask(evidence, key, rows)` for packed evidence. `rows` has an entry for each sequence."""
-    packing, lengths, answers = evidence._packing, evidence._lengths, []
-    assert packing is not None
-    assert lengths is not None
-    for number, (members, group) in enumerate(evidence._groups()):
+) -> list[Any]:
+    """`ask(evidence, key, rows)` for each group. `rows` has an entry for each sequence."""
+    answers = []
+    for number, (members, group) in enumerate(evidence.groups()):
         own_key = None if key is None else jax.random.fold_in(key, number)
         try:
             answers.append(ask(group, own_key, jax.tree.map(lambda a, own=members: a[own], rows)))
@@ -35,11 +34,32 @@ def ask_by_group(
             if error.args and (numbers := concrete(members)) is not None:
                 error.args = (_renumbered(str(error.args[0]), numbers), *error.args[1:])
             raise
-    if isinstance(answers[0], Posterior):
-        return _posterior(packing, lengths, answers)
-    if isinstance(answers[0], Mode):
-        return _mode(packing, lengths, answers)
-    return _in_order(packing, lengths, answers)
+    return answers
+
+
+def joined(evidence: Evidence, groups: Sequence[Solution]) -> Solution:
+    """The solution for packed evidence, from those of its groups."""
+    packing, lengths, first = evidence.packing, evidence.lengths, groups[0]
+    assert packing is not None
+    assert lengths is not None
+    log_total, ok, state = _in_order(
+        packing, lengths, [(g.log_total, g.ok, g.state) for g in groups]
+    )
+
+    def belief(parts: Sequence[Any]) -> Belief | None:
+        return None if parts[0] is None else RaggedBelief(packing, lengths, tuple(parts))
+
+    return Solution(
+        log_total,
+        ok,
+        belief([group.belief for group in groups]),
+        None if first.values is None else _packed(packing, lengths, [g.values for g in groups], ok),
+        state,
+        belief([group.predicted for group in groups]),
+        jax.tree.map(
+            lambda *steps: _padded(packing, lengths, steps, 0.0), *(g.diagnostics for g in groups)
+        ),
+    )
 
 
 @final
@@ -92,28 +112,11 @@ def _renumbered(message: str, members: np.ndarray) -> str:
     return re.sub(r"(?<=of sequence )\d+", lambda found: str(members[int(found[0])]), message)
 
 
-def _posterior(packing: Packing, lengths: Lengths, groups: Sequence[Any]) -> Posterior:
-    log_partition, ok, state = _in_order(
-        packing, lengths, [(group.log_partition, group.ok, group.state) for group in groups]
-    )
-    predicted = [group.predicted for group in groups]
-    sizes = [group.effective_sample_size for group in groups]
-    return Posterior(
-        RaggedBelief(packing, lengths, tuple(group._belief for group in groups)),
-        log_partition,
-        ok,
-        state,
-        None if predicted[0] is None else _posterior(packing, lengths, predicted),
-        None if sizes[0] is None else _padded(packing, lengths, sizes, 0.0),
-    )
-
-
 @functools.partial(jax.jit, static_argnums=0)
-def _mode(packing: Packing, lengths: Lengths, groups: Sequence[Mode]) -> Mode:
-    score, ok = _in_order(packing, lengths, [(group.log_score, group.ok) for group in groups])
-    values = [dataclasses.replace(group.assignment, _ok=None, _lengths=None) for group in groups]
+def _packed(packing: Packing, lengths: Lengths, groups: Sequence[Evidence], ok: Array) -> Evidence:
+    values = [dataclasses.replace(group, _ok=None, lengths=None) for group in groups]
     steps = jax.tree.map(lambda *parts: packing.packed(parts, lengths), *values)
-    return Mode(dataclasses.replace(steps, _ok=ok, _lengths=lengths, _packing=packing), score, ok)
+    return dataclasses.replace(steps, _ok=ok, lengths=lengths, packing=packing)
 
 
 @functools.partial(jax.jit, static_argnums=0)

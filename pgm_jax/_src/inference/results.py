@@ -1,6 +1,5 @@
 """What the verbs return."""
 
-import abc
 from collections.abc import Callable
 from typing import Any, final
 
@@ -11,42 +10,10 @@ from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.row_labels import IndexBits, Labelled
 from pgm_jax._src.data.variables import Names, Variable, name_of, names_of
 from pgm_jax._src.inference import frames
+from pgm_jax._src.inference.beliefs import Belief
 from pgm_jax._src.inference.integrands import refusing_labels
+from pgm_jax._src.messages import counted
 from pgm_jax._src.printing import Printable
-from pgm_jax._src.wording import counted
-
-
-class Belief(eqx.Module):
-    """A solver's own representation of a posterior, which `Posterior` puts questions to."""
-
-    @abc.abstractmethod
-    def probs(self, names: tuple[str, ...]) -> Array: ...
-
-    @abc.abstractmethod
-    def log_probs(self, names: tuple[str, ...]) -> Array: ...
-
-    @abc.abstractmethod
-    def mean(self, name: str) -> Array: ...
-
-    @abc.abstractmethod
-    def cov(self, name: str, *others: str) -> Array: ...
-
-    @abc.abstractmethod
-    def expectation(self, f: Callable[..., Any], names: tuple[str, ...]) -> Any: ...
-
-    @property
-    @abc.abstractmethod
-    def variables(self) -> tuple[Variable, ...]:
-        """The variables whose marginals are held."""
-
-    @property
-    def lengths(self) -> Array | None:
-        """The steps of each sequence. None if these are no sequences."""
-        return None
-
-    def without_padding(self, ask: Callable[["Belief"], Any]) -> Any:
-        """The NumPy arrays that `ask` gets of a belief, with the steps of sequences end to end."""
-        return ask(self)
 
 
 @final

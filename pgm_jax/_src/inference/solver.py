@@ -1,26 +1,50 @@
 """What a solver provides to the verbs."""
 
+import abc
 from collections.abc import Iterator
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, Generic, NamedTuple, NoReturn, TypeVar
 
 import equinox as eqx
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import ArrayLike, PRNGKeyArray
 
 from pgm_jax._src.data.evidence import Evidence
+from pgm_jax._src.engines.interface import Plan
+from pgm_jax._src.inference.beliefs import Belief
 from pgm_jax._src.inference.obstacles import Obstacle, for_any_solver
-from pgm_jax._src.inference.plan import Plan
-from pgm_jax._src.inference.results import Mode, Posterior
-
-Key = PRNGKeyArray | None
-Query = tuple[str, ...] | None
-Joint = tuple[tuple[str, ...], ...]
+from pgm_jax._src.lowering.query import Key, Query, WantedNames
+from pgm_jax._src.model.base import Model
 
 
-class Solver(eqx.Module):
-    """An algorithm with static options. It overrides the hook of each verb that it serves.
+class Solution(NamedTuple):
+    """A solver's answer to any query, from which each verb takes its own result.
 
-    The verbs have already encoded the evidence and checked the names. Hooks plan on the host and
-    then call cached jitted functions, so that they are fast whether or not the caller jits.
+    Attributes:
+        log_total: The log-partition of each row or, for a mode, its score. Draws have none.
+        ok: False in a row that is impossible, or whose answer cannot be trusted.
+        belief: The posterior.
+        values: The mode or the draws, as `Evidence`.
+        state: What resumes a filter or an iteration.
+        predicted: From a filter: the belief before each step's observation.
+        diagnostics: Further fields of the `Posterior`, by name.
+    """
+
+    log_total: Any = None
+    ok: Any = None
+    belief: Any = None
+    values: Any = None
+    state: Any = None
+    predicted: Belief | None = None
+    diagnostics: dict[str, Any] | None = None
+
+
+M = TypeVar("M", bound=Model)
+
+
+class Solver(eqx.Module, Generic[M]):
+    """An algorithm with static options, for models of the kind `M`.
+
+    The verbs have already encoded the evidence and checked the names. `_solve` plans on the host
+    and then calls cached jitted functions, so that it is fast whether or not the caller jits.
     """
 
     _stochastic: ClassVar[bool] = False
@@ -29,42 +53,36 @@ class Solver(eqx.Module):
     _understates: ClassVar[bool] = False
     """Whether its log Z is a lower bound that a fit could exploit by subtracting it."""
 
-    def _encode(self, model: Any, evidence: Any) -> Evidence:
-        return model.encode(evidence)
+    @abc.abstractmethod
+    def _check_model(self, model: Model) -> None:
+        """Refuse a model of another kind."""
 
-    def _obstacles(self, model: Any, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
-        """Why a row may have no answer. The other hooks treat such a row as impossible."""
-        return for_any_solver(model, evidence, state)
+    @abc.abstractmethod
+    def _solve(self, model: M, evidence: Evidence, query: Query, key: Key) -> Solution:
+        """Answer the query. A row with an obstacle counts as impossible."""
 
-    def _log_partition(self, model: Any, evidence: Evidence, key: Key) -> Array:
-        self._refuse("log_partition")
-
-    def _infer(
-        self, model: Any, evidence: Evidence, query: Query, joint: Joint, key: Key
-    ) -> Posterior:
-        self._refuse("infer")
-
-    def _mode(self, model: Any, evidence: Evidence, over: Query, key: Key) -> Mode:
-        self._refuse("mode")
-
-    def _sample(
-        self,
-        model: Any,
-        evidence: Evidence | None,
-        key: PRNGKeyArray,
-        shape: tuple[int, ...],
-        length: int | None,
-    ) -> Evidence:
-        self._refuse("sample")
-
-    def _filter(self, model: Any, evidence: Evidence, state: Any, key: Key) -> Posterior:
+    def _resume(self, model: M, evidence: Evidence, state: Any, key: Key) -> Solution:
+        """Filter on from the `state` of an earlier solution."""
         self._refuse("filter")
 
-    def _plan(self, model: Any, evidence: Evidence | None, query: Query) -> Plan:
+    def _plan(self, model: M, evidence: Evidence | None, wanted: WantedNames) -> Plan:
         self._refuse("plan")
 
-    def _check_result(self, model: Any, log_partition: ArrayLike) -> None:
+    def _encode(self, model: Model, evidence: Any) -> Evidence:
+        return model.encode(evidence)
+
+    def _obstacles(self, model: M, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
+        """Why a row may have no answer."""
+        return for_any_solver(model, evidence, state)
+
+    def _check_result(self, model: M, log_total: ArrayLike) -> None:
         """Refuse what only solving could find out. Under `jit` that stays NaN, with `ok` false."""
+
+    def _required(self, key: Key) -> PRNGKeyArray:
+        if key is None:
+            name = type(self).__name__
+            raise ValueError(f"{name} draws random numbers. Pass key=jax.random.key(0).")
+        return key
 
     def _refuse(self, verb: str) -> NoReturn:
         raise ValueError(f"{type(self).__name__} cannot serve {verb}. Use another solver.")

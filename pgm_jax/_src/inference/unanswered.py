@@ -18,23 +18,22 @@ from jaxtyping import Array, Bool
 
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.inference.obstacles import Obstacle
-from pgm_jax._src.inference.results import Mode, Posterior
+from pgm_jax._src.inference.solver import Solution
 from pgm_jax._src.numerics.arrays import concrete
+from pgm_jax._src.numerics.device import hardware
 
 Search = Callable[[Evidence, Any], Iterable[Obstacle]]
 """Finds the obstacles, given the evidence and the state of a filter."""
 
 
-def reported(result: Any, evidence: Evidence, state: Any, search: Search) -> Any:
-    """The result of a verb, in which -inf is left only where the evidence is impossible."""
+def reported(result: Solution, evidence: Evidence, state: Any, search: Search) -> Solution:
+    """The solution, in which -inf is left only where the evidence is impossible."""
     failed = _failed(result, len(evidence.batch_shape))
     if (known := concrete(failed)) is not None:
         if known.any():
-            refuse_obstacles(
-                evidence, state, search, known, scored=not isinstance(result, Evidence)
-            )
+            refuse_obstacles(evidence, state, search, known, scored=result.log_total is not None)
         return result
-    if isinstance(result, Evidence):
+    if result.log_total is None:
         return result  # Draws have no log-probability, and `ok` is already false.
 
     def obstructed() -> Array:
@@ -42,6 +41,8 @@ def reported(result: Any, evidence: Evidence, state: Any, search: Search) -> Any
         by_row = (marks.any(tuple(range(failed.ndim, marks.ndim))) for marks in found)
         return failed & functools.reduce(operator.or_, by_row, _unusable_start(evidence, state))
 
+    if not hardware().branches_freely:
+        return _with_nan(result, obstructed())
     return _with_nan(result, lax.cond(failed.any(), obstructed, lambda: failed))
 
 
@@ -73,43 +74,37 @@ def refuse_obstacles(
         )
 
 
-def _failed(result: Any, rank: int) -> Any:
+def _failed(result: Solution, rank: int) -> Any:
     """The rows without a finite score, or without any draw. Concrete ones stay in NumPy."""
-    if isinstance(result, Evidence):
-        ok = _on_host(result.ok)
+    if result.log_total is None:
+        ok = _on_host(result.values.ok)
         return ~ok.any(tuple(range(ok.ndim - rank))) & (ok.size > 0)
-    if isinstance(result, Posterior):
-        # A solver with no estimate of the log-sum gives NaN for it in every row.
-        return ~(_on_host(result.log_partition) > -np.inf) & ~_on_host(result.ok)
-    return ~(_on_host(result.log_score if isinstance(result, Mode) else result) > -np.inf)
+    failed = ~(_on_host(result.log_total) > -np.inf)
+    # A solver with no estimate of the log-sum gives NaN for it in every row.
+    return failed if result.ok is None else failed & ~_on_host(result.ok)
 
 
-def _with_nan(result: Any, unanswered: Bool[Array, " *batch"]) -> Any:
-    if isinstance(result, Mode):
-        return dataclasses.replace(result, log_score=_with_nan(result.log_score, unanswered))
-    if not isinstance(result, Posterior):
-        return jnp.where(unanswered, jnp.nan, result)
-    changes: dict[str, Any] = {"log_partition": _with_nan(result.log_partition, unanswered)}
-    if result.predicted is not None:
-        changes["predicted"] = _with_nan(result.predicted, unanswered)
-        changes["state"] = dataclasses.replace(result.state, _unanswered=unanswered)
-    return dataclasses.replace(result, **changes)
+def _with_nan(result: Solution, unanswered: Bool[Array, " *batch"]) -> Solution:
+    result = result._replace(log_total=jnp.where(unanswered, jnp.nan, result.log_total))
+    if result.predicted is None:
+        return result
+    return result._replace(state=dataclasses.replace(result.state, _unanswered=unanswered))
 
 
 def _unusable_start(evidence: Evidence, state: Any) -> Any:
     """The sequences whose traced length is out of range, or whose filter has lost its way."""
-    if (lengths := evidence._lengths) is None:
-        return np.zeros(evidence.batch_shape, bool)
-    unusable = (lengths < 0) | (lengths > evidence._indices.shape[-2])
+    if (lengths := evidence.lengths) is None:
+        return np.False_
+    unusable = (lengths < 0) | (lengths > evidence.index_array.shape[-2])
     return unusable if state is None else unusable | state._unanswered
 
 
 def _marks_that_count(evidence: Evidence, obstacle: Obstacle) -> Any:
     """Without the marks in the padding of sequences."""
     marks = obstacle.marks
-    if evidence._lengths is None or obstacle.of_score:
+    if evidence.lengths is None or obstacle.of_score:
         return marks
-    return marks & (np.arange(marks.shape[-2]) < evidence._lengths[..., None])[..., None]
+    return marks & (np.arange(marks.shape[-2]) < evidence.lengths[..., None])[..., None]
 
 
 def _on_host(array: Any) -> Any:
@@ -117,5 +112,5 @@ def _on_host(array: Any) -> Any:
 
 
 def _place(evidence: Evidence, row: list[int]) -> str:
-    within = "in row" if evidence._lengths is None else "of sequence"
+    within = "in row" if evidence.lengths is None else "of sequence"
     return f" {within} {', '.join(map(str, row))}" if row else ""

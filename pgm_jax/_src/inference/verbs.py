@@ -1,22 +1,32 @@
 """The questions that can be put to any model."""
 
 import dataclasses
-import functools
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from pgm_jax._src import cache
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import Discrete, Names, Real, names_of
-from pgm_jax._src.inference.exact.solvers import VariableElimination
-from pgm_jax._src.inference.offsets import ask_with_peaks, shift_scores
-from pgm_jax._src.inference.plan import Plan
+from pgm_jax._src.engines.interface import Plan
+from pgm_jax._src.inference.beliefs import Belief
+from pgm_jax._src.inference.networks.exact import EXACT
+from pgm_jax._src.inference.pipeline import solve
 from pgm_jax._src.inference.results import Mode, Posterior
-from pgm_jax._src.inference.solver import Key, Query, Solver
+from pgm_jax._src.inference.sequences.forward_backward import ForwardBackward
+from pgm_jax._src.inference.sequences.kalman import Kalman
+from pgm_jax._src.inference.sequences.state import state_for
+from pgm_jax._src.inference.solver import Solution, Solver
+from pgm_jax._src.lowering.query import LOG_PARTITION, Key, Query, Task, WantedNames
+from pgm_jax._src.lowering.sequences.gaussian import forms_of
 from pgm_jax._src.model.base import Model
+from pgm_jax._src.model.dynamic.network import DynamicNetwork
+
+Result = TypeVar("Result", Posterior, Mode)
 
 
 def log_prob(
@@ -31,7 +41,7 @@ def log_prob(
     0.5
     """
     total = centred_log_partition(model, evidence, solver, key=key)
-    if model._normalized:
+    if model.is_normalized:
         return total
     normalizer = centred_log_partition(model, None, solver, key=key)
     return jnp.where(total == -jnp.inf, total, total - normalizer)
@@ -49,15 +59,15 @@ def log_partition(
     >>> round(float(jnp.exp(pgm.log_partition(coin))), 4)
     4.0
     """
-    return shift_scores(centred_log_partition(model, evidence, solver, key=key), model._log_offset)
+    return _with_offset(model, centred_log_partition(model, evidence, solver, key=key))
 
 
 def centred_log_partition(
     model: Model, evidence: Any, solver: Solver | None, *, key: Key
 ) -> Float[Array, " *batch"]:
     """`log_partition` without the model's constant offset, which would swamp a difference."""
-    solver = chosen(model, solver)
-    return ask_with_peaks("_log_partition", solver, model, solver._encode(model, evidence), key)
+    solver = solver_for(model, solver)
+    return solve(solver, model, solver._encode(model, evidence), LOG_PARTITION, key).log_total
 
 
 def infer(
@@ -85,14 +95,45 @@ def infer(
     >>> print(np.float64(posterior.probs("lung")).round(3))
     [0.621 0.379]
     """
-    solver = chosen(model, solver)
+    solver = solver_for(model, solver)
     groups = list(joint)
     if isinstance(joint, str) or any(isinstance(g, str | Discrete | Real) for g in groups):
         raise TypeError(f"joint takes groups of names, as in joint=[('a', 'b')], not {joint!r}.")
     joints = tuple(tuple(dict.fromkeys(names_of(group))) for group in groups)
-    evidence, query = solver._encode(model, evidence), _known(model, query)
-    posterior = ask_with_peaks("_infer", solver, model, evidence, key, query=query, joint=joints)
-    return shift_scores(posterior, model._log_offset)
+    evidence = solver._encode(model, evidence)
+    asked = Query(Task.MARGINALS, _known(model, query), joints)
+    return _posterior(model, evidence, solve(solver, model, evidence, asked, key))
+
+
+def filter(
+    model: Model, evidence: Any, solver: Solver | None = None, *, state: Any = None, key: Key = None
+) -> Posterior:
+    """The belief at each step given the evidence up to and including it.
+
+    The result's `predicted` is the belief before each step's observation. Its `state`, passed back
+    with the next steps, resumes the filter, whose `log_partition` is then that of the new steps
+    given the old. This is one forward pass, and is differentiable in the model and the evidence.
+
+    Args:
+        model: A `DynamicNetwork`.
+        evidence: One step or many. Append missing steps to forecast.
+        solver: The default is exact: `ForwardBackward` or `Kalman`.
+        state: From an earlier call. It may be the carry of `lax.scan`.
+        key: For `ParticleFilter`: a new one for each call.
+
+    >>> walk = pgm.models.linear_dynamical_system([[1.0]], [[1.0]])
+    >>> first = pgm.filter(walk, {"y": [[1.0], [np.nan]]})
+    >>> then = pgm.filter(walk, {"y": [[2.0]]}, state=first.state)
+    >>> print(then.predicted.mean("x"), np.float64(then.mean("x")).round(3))
+    [[0.5]] [[1.571]]
+    """
+    solver = solver_for(model, solver)
+    if not isinstance(model, DynamicNetwork):
+        raise TypeError(f"filter is for a DynamicNetwork. For a {type(model).__name__}, use infer.")
+    encoded = model.encode(evidence)
+    if state is not None:
+        state = state_for(state, model.template, encoded.batch_shape)
+    return _posterior(model, encoded, solve(solver, model, encoded, Query(Task.FILTER), key, state))
 
 
 def mode(
@@ -113,10 +154,11 @@ def mode(
     >>> asia.decode(pgm.mode(asia, {"xray": "yes", "dysp": "yes"}).assignment)["lung"]
     'yes'
     """
-    solver = chosen(model, solver)
-    evidence, over = solver._encode(model, evidence), _known(model, over)
-    return shift_scores(
-        ask_with_peaks("_mode", solver, model, evidence, key, over=over), model._log_offset
+    solver = solver_for(model, solver)
+    evidence = solver._encode(model, evidence)
+    found = solve(solver, model, evidence, Query(Task.MODE, _known(model, over)), key)
+    return _with_rows_of(
+        evidence, Mode(found.values, _with_offset(model, found.log_total), found.ok)
     )
 
 
@@ -138,10 +180,12 @@ def sample(
     >>> draws["either"].tolist()
     [0, 0, 0, 0, 0]
     """
-    solver = chosen(model, solver)
+    solver = solver_for(model, solver)
     shape = tuple(shape) if isinstance(shape, Sequence) else (operator.index(shape),)
-    encoded = None if evidence is None else model.encode(evidence)._padded()
-    return ask_with_peaks("_sample", solver, model, encoded, key, shape=shape, length=length)
+    if length is not None and not isinstance(model, DynamicNetwork):
+        raise ValueError(f"length= is for a DynamicNetwork, not a {type(model).__name__}.")
+    asked = Query(Task.SAMPLE, shape=shape, length=length)
+    return solve(solver, model, model.encode(evidence).padded(), asked, key).values
 
 
 def plan(
@@ -155,26 +199,29 @@ def plan(
     >>> pgm.plan(pgm.examples.asia()).width
     2
     """
-    solver = chosen(model, solver)
+    solver = solver_for(model, solver)
+    solver._check_model(model)
     encoded, query = None if evidence is None else model.encode(evidence), _known(model, query)
-    if encoded is None or encoded._packing is None:
+    if encoded is None or encoded.packing is None:
         return solver._plan(model, encoded, query)
-    plans = [solver._plan(model, group, query) for _, group in encoded._groups()]
+    plans = [solver._plan(model, group, query) for _, group in encoded.groups()]
     # The first group has the longest sequence, whose cost is that of a row.
     return dataclasses.replace(plans[0], bytes=sum(each.bytes for each in plans))
 
 
-@functools.singledispatch
 def default_solver(model: Model) -> Solver:
     """The exact solver for a kind of model."""
-    return VariableElimination()
+    if not isinstance(model, DynamicNetwork):
+        return EXACT
+    forms = forms_of(model)
+    return ForwardBackward() if forms.other or forms.nonlinear else Kalman()
 
 
-def chosen(model: Model, solver: Solver | None) -> Solver:
+def solver_for(model: Model, solver: Solver | None) -> Solver:
     """The solver to use, once both arguments are known to be what they should."""
     if not isinstance(model, Model):
         raise TypeError(f"Expected a model such as BayesianNetwork, not {type(model).__name__}.")
-    model._check_single()
+    model.check_single()
     if solver is None:
         return default_solver(model)
     if not isinstance(solver, Solver):
@@ -182,7 +229,37 @@ def chosen(model: Model, solver: Solver | None) -> Solver:
     return solver
 
 
-def _known(model: Model, names: Names | None) -> Query:
+def _posterior(model: Model, evidence: Evidence, solution: Solution) -> Posterior:
+    total, figures = _with_offset(model, solution.log_total), solution.diagnostics or {}
+
+    def of(belief: Belief, *rest: Any) -> Posterior:
+        return _with_rows_of(evidence, Posterior(belief, total, solution.ok, *rest, **figures))
+
+    return of(solution.belief, solution.state, solution.predicted and of(solution.predicted))
+
+
+def _with_offset(model: Model, log_total: Array) -> Array:
+    return log_total + model.log_offset if model.log_offset else log_total
+
+
+def _with_rows_of(evidence: Evidence, result: Result) -> Result:
+    """With the index and the sequences of the frame that the evidence came from."""
+    return result._with_labels(evidence._labels)._with_index_bits(evidence._index_bits)
+
+
+def _known(model: Model, names: Names | None) -> WantedNames:
     if names is None:
         return None
     return tuple(dict.fromkeys(model.variable(name).name for name in names_of(names)))
+
+
+def clear_caches() -> None:
+    """Free the memory of all plans, and of all the code that JAX has compiled.
+
+    Old plans are dropped by themselves once they take 1 GiB, but JAX keeps compiled code, and the
+    plans in it, for as long as the process runs. Answers do not change: they are planned again.
+
+    >>> pgm.clear_caches()
+    """
+    cache.clear()
+    jax.clear_caches()

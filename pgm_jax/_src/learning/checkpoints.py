@@ -24,16 +24,18 @@ from jaxtyping import Array, UInt32
 
 from pgm_jax._src.atomic import replacing
 from pgm_jax._src.errors import FormatError
-from pgm_jax._src.inference.solver import Key, Solver
+from pgm_jax._src.inference.solver import Solver
 from pgm_jax._src.learning.coded_state import coded_leaves, decoded_tree
 from pgm_jax._src.learning.dataset import Dataset
-from pgm_jax._src.learning.learner import learner_for
-from pgm_jax._src.learning.networks import Network, groups_of, templates_of
+from pgm_jax._src.learning.learners import learner_for
+from pgm_jax._src.learning.networks import templates_of
 from pgm_jax._src.learning.replay import Objectives, Repeatable, begins_alike, scores_alike
 from pgm_jax._src.learning.rules import Rules
-from pgm_jax._src.learning.shards import keyed, plain
+from pgm_jax._src.lowering.query import Key
 from pgm_jax._src.model.base import Model
+from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.numerics.arrays import is_traced
+from pgm_jax._src.numerics.sharding import keyed, plain
 
 _FIRST_FORMAT, _FORMAT = "pgm-jax checkpoint 1", "pgm-jax checkpoint 2"
 _LIBRARIES = f"jax {jax.__version__}, optax {optax.__version__}"
@@ -73,12 +75,12 @@ class Checkpoint:
             re.sub("0x[0-9a-f]+", "", repr(solver)),
             type(model).__name__,
             list(map(_described, networks, rules)),
-            [list(data.evidence), sorted(data.evidence._log_likelihood)],
+            [list(data.evidence), sorted(data.evidence.log_likelihood)],
             [np.shape(leaf) for leaf in leaves],
             np.asarray(sums).tolist(),
         ]
         digest = hashlib.sha256(repr(description).encode()).hexdigest()
-        holds_code = any(map(groups_of, networks)) or bool(jax.tree.leaves(solver))
+        holds_code = any(own.structure.groups for own in networks) or bool(jax.tree.leaves(solver))
         return cls(os.fspath(path), digest, holds_code)
 
     def for_optimizer(self, digest: str) -> "Checkpoint":
@@ -190,7 +192,7 @@ class Checkpoint:
 
 def _described(network: Network, rules: Rules) -> list[object]:
     """All of a network and its rules that is structure, and so lies in no array."""
-    layout = network._structure.layout
+    layout = network.structure.layout
     kinds = [
         (type(cpd).__name__, type(getattr(cpd, "distribution", None)).__name__)
         for cpd in templates_of(network)
@@ -198,7 +200,10 @@ def _described(network: Network, rules: Rules) -> list[object]:
     return [
         [network.variables, getattr(network, "edges", ()), layout.scopes, layout.ties],
         hashlib.sha256(layout.support.tobytes()).hexdigest(),
-        [kinds, [(group.names, list(map(int, group.owners))) for group in groups_of(network)]],
+        [
+            kinds,
+            [(group.names, list(map(int, group.owners))) for group in network.structure.groups],
+        ],
         [(own.group, own.owners, type(own.priors).__name__) for own in rules.treatments],
         rules.frozen_others,
     ]

@@ -1,7 +1,7 @@
 """Fitting in one pass over complete data."""
 
 import dataclasses
-from typing import Any, final
+from typing import final
 
 import jax
 import jax.numpy as jnp
@@ -10,17 +10,18 @@ from jaxtyping import PRNGKeyArray
 
 from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.inference.solver import Solver
-from pgm_jax._src.learning import faults
+from pgm_jax._src.learning import data_errors
 from pgm_jax._src.learning.dataset import Dataset
-from pgm_jax._src.learning.learner import learner_for
+from pgm_jax._src.learning.learners import learner_for
 from pgm_jax._src.learning.maximization import check_closed_form, maximized, unvisited
 from pgm_jax._src.learning.method import Fit, Method, Oversight, all_finite
 from pgm_jax._src.learning.networks import other_names
 from pgm_jax._src.learning.rules import Rules
-from pgm_jax._src.learning.shards import unplaced
 from pgm_jax._src.learning.statistics import Statistics, counted_statistics
+from pgm_jax._src.messages import listed
+from pgm_jax._src.model.base import Model
 from pgm_jax._src.numerics.arrays import is_traced
-from pgm_jax._src.wording import listed
+from pgm_jax._src.numerics.sharding import unplaced
 
 
 @final
@@ -38,7 +39,7 @@ class ClosedForm(Method):
 
     def _fit(
         self,
-        model: Any,
+        model: Model,
         data: Dataset | Statistics,
         rules: tuple[Rules, ...],
         solver: Solver | None,
@@ -51,7 +52,7 @@ class ClosedForm(Method):
         if isinstance(data, Dataset):
             data = complete_statistics(model, data, "ClosedForm", "Use pgm.EM().")
         fit = _estimate(model, data, rules, solver)
-        if faults.failed(fit.ok):
+        if data_errors.failed(fit.ok):
             raise ValueError(
                 f"The estimate for {listed(_degenerate(model, data, rules))} is degenerate, as "
                 "when a variance is 0. It needs more varied data, or a prior."
@@ -59,27 +60,27 @@ class ClosedForm(Method):
         return fit
 
 
-def complete_statistics(model: Any, data: Dataset, user: str, remedy: str) -> Statistics:
+def complete_statistics(model: Model, data: Dataset, user: str, remedy: str) -> Statistics:
     """The statistics of data that must have no gaps."""
-    if not data.evidence._keys.given.all():
-        faults.refuse_gaps(data, user, remedy)
+    if not data.evidence.pattern.given.all():
+        data_errors.refuse_gaps(data, user, remedy)
     found = counted_statistics(model, data)
-    if faults.failed(found.ok):
+    if data_errors.failed(found.ok):
         data = without_empty_rows(data)
         found = counted_statistics(model, data)
-    if faults.failed(found.ok):
-        faults.refuse_gaps(data, user, remedy)
-        faults.refuse_data(model, data, None, None, structural=True)
+    if data_errors.failed(found.ok):
+        data_errors.refuse_gaps(data, user, remedy)
+        data_errors.refuse_data(model, data, None, None, structural=True)
     return found if data.split is None else unplaced(found)
 
 
 def without_empty_rows(data: Dataset) -> Dataset:
     """With no weight on rows that have no values, to which every model gives probability 1."""
     evidence = data.evidence
-    is_table = evidence._lengths is None and not evidence._log_likelihood
+    is_table = evidence.lengths is None and not evidence.log_likelihood
     if not is_table or data.split is not None or is_traced(data):
         return data
-    gaps = [np.asarray(evidence._indices) == MISSING, *map(np.isnan, evidence._reals.values())]
+    gaps = [np.asarray(evidence.index_array) == MISSING, *map(np.isnan, evidence.reals.values())]
     empty = np.all([gap.all(tuple(range(1, gap.ndim))) for gap in gaps], axis=0)
     if empty.all() or not empty.any():
         return data
@@ -88,7 +89,7 @@ def without_empty_rows(data: Dataset) -> Dataset:
 
 @jax.jit
 def _estimate(
-    model: Any, statistics: Statistics, rules: tuple[Rules, ...], solver: Solver | None
+    model: Model, statistics: Statistics, rules: tuple[Rules, ...], solver: Solver | None
 ) -> Fit:
     learner = learner_for(model)
     networks = learner.networks(model)
@@ -99,6 +100,6 @@ def _estimate(
     return Fit(fitted, solver, jnp.zeros(0), ok, ok, marks)
 
 
-def _degenerate(model: Any, statistics: Statistics, rules: tuple[Rules, ...]) -> list[str]:
+def _degenerate(model: Model, statistics: Statistics, rules: tuple[Rules, ...]) -> list[str]:
     networks = map(maximized, learner_for(model).networks(model), statistics._parts, rules)
     return [name for n in networks for name in other_names(n) if not all_finite(n[name])]

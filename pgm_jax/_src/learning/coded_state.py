@@ -76,8 +76,8 @@ def _parts(tree: Any) -> Iterator[Any]:
             yield node
             continue
         network: Any = node
-        size = network._structure.layout.size
-        yield _flat(network._table_array, np.arange(size), size + np.arange(size), table=True)
+        size = network.structure.layout.size
+        yield _flat(network.table_array, np.arange(size), size + np.arange(size), table=True)
         if isinstance(network, BayesianNetwork):
             if network._parameters is not None:
                 yield _flat(network._parameters, *_parameter_places(network), table=False)
@@ -92,7 +92,7 @@ def _flat(array: Any, values: np.ndarray, marks: np.ndarray, *, table: bool) -> 
 
 def _parameter_places(network: BayesianNetwork) -> tuple[np.ndarray, np.ndarray]:
     places = [np.zeros((2, 0), int)]
-    for group in network._structure.groups:
+    for group in network.structure.groups:
         for owner in range(len(group.owner_names) if group.kind.size else 0):
             place = group.place(owner)
             numbered = group.kind.unpacked(np.arange(place.start, place.stop))

@@ -1,7 +1,6 @@
 """Noticing that EM has shrunk a Gaussian to a point, where the likelihood has no bound."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,8 @@ from jaxtyping import Array, Bool
 
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import PREVIOUS, Discrete
-from pgm_jax._src.learning.networks import Network, groups_of, stacks_of
+from pgm_jax._src.learning.networks import stacks_of
+from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.model.dynamic.template import INITIAL
 from pgm_jax._src.numerics.leaves import is_log_leaf
 
@@ -33,7 +33,7 @@ def has_collapsed(
 
 def _zero_scales(network: Network, data: Evidence) -> Iterator[tuple[Array, Array]]:
     """For each stack of Gaussians its zero scales, and those that depend on a hidden state."""
-    for group, stack in zip(groups_of(network), stacks_of(network), strict=True):
+    for group, stack in zip(network.structure.groups, stacks_of(network), strict=True):
         if not stack._is_linear:
             continue
         hidden = np.array([_has_hidden_state(network, name, data) for name in group.owner_names])
@@ -44,7 +44,7 @@ def _zero_scales(network: Network, data: Evidence) -> Iterator[tuple[Array, Arra
             yield zeros, uneven & hidden.reshape(-1, *[1] * (zeros.ndim - 1))
 
 
-def _has_hidden_state(network: Any, child: str, data: Evidence) -> bool:
-    parents = network._structure.parents[child]
-    names = [name for name in parents if isinstance(network._schema[name], Discrete)]
+def _has_hidden_state(network: Network, child: str, data: Evidence) -> bool:
+    parents = network.structure.parents[child]
+    names = [name for name in parents if isinstance(network.schema[name], Discrete)]
     return any(name.removesuffix(PREVIOUS).removesuffix(INITIAL) not in data for name in names)

@@ -15,18 +15,18 @@ from pgm_jax._src.data.variables import shape_of
 from pgm_jax._src.learning.closed_form import complete_statistics
 from pgm_jax._src.learning.counts import row_totals
 from pgm_jax._src.learning.dataset import Dataset
-from pgm_jax._src.learning.learner import learner_for
+from pgm_jax._src.learning.learners import learner_for
 from pgm_jax._src.learning.network_statistics import NetworkStatistics
-from pgm_jax._src.learning.networks import groups_of, picked, stacks_of
+from pgm_jax._src.learning.networks import picked, stacks_of
 from pgm_jax._src.learning.priors import Pseudocount
 from pgm_jax._src.learning.rules import Rules, Treatment, rules_for
 from pgm_jax._src.learning.statistics import Statistics, statistics_of
+from pgm_jax._src.messages import listed
 from pgm_jax._src.model.base import Model
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.numerics.arrays import concrete, is_traced
 from pgm_jax._src.numerics.families.proportions import Dirichlet
 from pgm_jax._src.numerics.leaves import log_of
-from pgm_jax._src.wording import listed
 
 
 def conjugate_posterior(
@@ -52,18 +52,18 @@ def conjugate_posterior(
     found = {}
     parts, _ = _prepared(model, data, prior, weights, "conjugate_posterior")
     for network, statistics, rules in parts:
-        layout, bare = network._structure.layout, _tables_without_prior(network, rules)
+        layout, bare = network.structure.layout, _tables_without_prior(network, rules)
         if rules.pseudocounts is not None:
             logs = log_of(rules.pseudocounts + statistics.counts.value)
             logs = logs if (known := concrete(logs)) is None else known
-            for name, number in network._structure.tables.items():
+            for name, number in network.structure.tables.items():
                 if name not in bare:
                     own = logs[layout.place(number)].reshape(shape_of(layout.scopes[number]))
                     found[name] = Dirichlet._from_logs(jnp.asarray(own))
         for treatment in rules.treatments:
             if treatment.priors is not None:
                 stacked = _updated("_posterior", network, statistics, treatment)
-                group = groups_of(network)[treatment.group]
+                group = network.structure.groups[treatment.group]
                 for name, owner in zip(group.names, group.owners, strict=True):
                     if owner in treatment.owners:
                         found[name] = picked(stacked, treatment.owners.index(owner))
@@ -115,7 +115,7 @@ def _log_marginal_likelihood(model: Model, data: Any, prior: Any, weights: Any) 
         bare = _tables_without_prior(network, rules)
         for treatment in rules.treatments:
             if treatment.priors is None:
-                owners = groups_of(network)[treatment.group].owner_names
+                owners = network.structure.groups[treatment.group].owner_names
                 bare += [owners[owner] for owner in treatment.owners]
         if bare:
             raise ValueError(
@@ -142,7 +142,7 @@ def _prepared(
 
 
 def _tables_without_prior(network: BayesianNetwork, rules: Rules) -> list[str]:
-    layout, tables = network._structure.layout, network._structure.tables
+    layout, tables = network.structure.layout, network.structure.tables
     if rules.pseudocounts is None:
         return list(tables)
     if (known := concrete(rules.pseudocounts)) is None:
@@ -175,7 +175,7 @@ def _score(network: BayesianNetwork, statistics: NetworkStatistics, rules: Rules
     total = sum((score.sum() for score in scores), jnp.zeros(()))
     if rules.pseudocounts is None:
         return total
-    layout, before, counts = network._structure.layout, rules.pseudocounts, statistics.counts.value
+    layout, before, counts = network.structure.layout, rules.pseudocounts, statistics.counts.value
     firsts = np.zeros(layout.size, bool)
     for length, start, stop in layout.spans:
         firsts[start:stop:length] = True

@@ -1,15 +1,14 @@
 """Counting table entries, exactly and a tile of rows at a time."""
 
-import functools
-
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from pgm_jax._src.cache import cached
 from pgm_jax._src.model.packing import Layout
 from pgm_jax._src.numerics.arrays import concrete, take
+from pgm_jax._src.numerics.device import sum_tiles
 from pgm_jax._src.numerics.tally import Tally
-from pgm_jax._src.numerics.tiles import over_tiles
 
 _NARROW = 128
 
@@ -45,7 +44,7 @@ def table_counts(
 
     # Within a tile the sum is a plain one, and tied tables all add to the same entries.
     most = min(4096, max(1, 2**22 // max(len(_addresses(layout)[2]), 1)))
-    total, _ = over_tiles(summarize, indices, weights, most)
+    total, _ = sum_tiles(summarize, indices, weights, most)
     return Tally(total.high[:-1], total.low[:-1]), total.high[-1] != 0
 
 
@@ -66,7 +65,7 @@ def _entries(layout: Layout, indices: Int[Array, "rows columns"]) -> Int[Array, 
     return jnp.where(gap, layout.size, entries)
 
 
-@functools.lru_cache(maxsize=64)
+@cached
 def _addresses(layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The column and the stride of each `(axis, factor)`, and the offset of each factor.
 

@@ -12,16 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from pgm_jax._src.data.evidence import Evidence, Keys
+from pgm_jax._src.data.evidence import Evidence, ObservationPattern
 from pgm_jax._src.data.indexed import aligned_weights
 from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.data.variables import Discrete
 from pgm_jax._src.errors import IntractableError
-from pgm_jax._src.learning import shards
 from pgm_jax._src.model.base import Model
 from pgm_jax._src.model.dynamic.encoding import check_time_axis
 from pgm_jax._src.numerics.arrays import as_float, concrete, is_traced
-from pgm_jax._src.numerics.sharding import Split, split_of
+from pgm_jax._src.numerics.sharding import Split, held_here, split_of, spread, summed, taken
 
 T = TypeVar("T")
 
@@ -40,7 +39,7 @@ class Dataset(eqx.Module):
         if data is None:
             raise TypeError("The data must be a frame, a mapping, an array or Evidence, not None.")
         evidence = model.encode(data)._with_index_bits(None)
-        batch, sequences = evidence.batch_shape, evidence._lengths is not None
+        batch, sequences = evidence.batch_shape, evidence.lengths is not None
         if sequences:
             check_time_axis(evidence)
         weights = aligned_weights(weights, evidence._labels, sequences=sequences)
@@ -51,13 +50,13 @@ class Dataset(eqx.Module):
 
         with jax.ensure_compile_time_eval():
             # The peaks of soft evidence are constants, which would only swamp the objective.
-            bare = dataclasses.replace(evidence, _ok=None, _soft_peaks=None)
+            bare = dataclasses.replace(evidence, _ok=None, soft_peaks=None)
             evidence = jax.tree.map(flat, bare)
             weights = _checked_weights(weights, batch)
             size = math.prod(batch)
             # An explicit axis is in the type of an array even if it has only one device.
             split = split_of((evidence, weights if weights.ndim else None), (size,))
-            if split is not None and evidence._packing is None:
+            if split is not None and evidence.packing is None:
                 return cls(evidence, _spread_weights(split, weights, size, evidence), split)
             if isinstance(weights, np.ndarray):
                 return cls(evidence, as_float(np.full(size, weights)))
@@ -76,24 +75,24 @@ class Dataset(eqx.Module):
         """`f(self, *shared)` for an `f` that sums over rows, so each device can sum its own."""
         if self.split is None:
             return f(self, *shared)
-        return shards.summed(self.split, f, Dataset(self.evidence, self.weights), shared)
+        return summed(self.split, f, Dataset(self.evidence, self.weights), shared)
 
     def taken(self, rows: Int[Array, " taken"]) -> "Dataset":
         """The rows with these numbers."""
-        if self.evidence._packing is not None:
+        if self.evidence.packing is not None:
             # Packed sequences have fixed places, so the others stay and lose their weight.
             weights = jnp.zeros_like(self.weights).at[rows].add(self.weights[rows])
             return Dataset(self.evidence, weights)
         if self.split is None:
             return jax.tree.map(lambda array: array[rows], self)
-        return shards.taken(self.split, self, rows)
+        return taken(self.split, self, rows)
 
     def on_host(self) -> "Dataset":
         """The rows that this process holds, on no mesh."""
         if (split := self.split) is None:
             return self
         arrays = self.evidence, self.weights
-        evidence, weights = jax.tree.map(lambda array: shards.held_here(array, split), arrays)
+        evidence, weights = jax.tree.map(lambda array: held_here(array, split), arrays)
         return Dataset(evidence, _checked_weights(weights, weights.shape))
 
     def outline(self) -> "Dataset":
@@ -105,34 +104,34 @@ class Dataset(eqx.Module):
 
     def counting(self) -> np.ndarray | None:
         """On the host, which rows count: those with weight and, in sequences, not the padding."""
-        weights, lengths = concrete(self.weights), self.evidence._lengths
+        weights, lengths = concrete(self.weights), self.evidence.lengths
         counting = np.ones(self.size, bool) if weights is None else weights != 0
         if lengths is None:
             return counting
         if (known := concrete(lengths)) is None:
             return None
-        if self.evidence._packing is not None:
+        if self.evidence.packing is not None:
             return counting.repeat(known)
-        return counting[:, None] & (np.arange(self.evidence._indices.shape[1]) < known[:, None])
+        return counting[:, None] & (np.arange(self.evidence.index_array.shape[1]) < known[:, None])
 
     def gaps(self, name: str) -> np.ndarray | None:
         """On the host, where a variable is missing, with the axes of `counting` and the event's."""
-        evidence, schema = self.evidence, self.evidence._keys.schema
+        evidence, schema = self.evidence, self.evidence.pattern.schema
         if isinstance(schema[name], Discrete):
-            indices = concrete(evidence._indices)
+            indices = concrete(evidence.index_array)
             return None if indices is None else indices[..., schema.columns_of(name)] < 0
-        if name not in evidence._reals:
-            return np.ones(evidence._indices.shape[:-1], bool)
-        values = concrete(evidence._reals[name])
+        if name not in evidence.reals:
+            return np.ones(evidence.index_array.shape[:-1], bool)
+        values = concrete(evidence.reals[name])
         return None if values is None else np.isnan(values)
 
     def complete(self) -> bool | None:
         """Whether every variable has a value in every row that counts. None if that is traced."""
-        keys = self.evidence._keys
+        keys = self.evidence.pattern
         if not keys.given.all():
             return False
         data = self.outline()
-        indices, counting = concrete(data.evidence._indices), data.counting()
+        indices, counting = concrete(data.evidence.index_array), data.counting()
         if indices is not None and indices.min(initial=0) >= 0:
             doubtful = [variable.name for variable in keys.schema.reals]
         else:
@@ -148,20 +147,20 @@ class Dataset(eqx.Module):
 
     def promising(self, names: Iterable[str]) -> "Dataset":
         """With a promise for each of these variables that is seen to have no gap in any row."""
-        keys, names = self.evidence._keys, list(names)
+        keys, names = self.evidence.pattern, list(names)
         data = self.outline() if names else self
         whole = {n for n in names if (gaps := data.gaps(n)) is not None and not gaps.any()}
         observed = whole.union(keys.names(keys.observed))
-        keys = Keys.of(keys.schema, set(self.evidence), observed)
-        return Dataset(dataclasses.replace(self.evidence, _keys=keys), self.weights, self.split)
+        keys = ObservationPattern.of(keys.schema, set(self.evidence), observed)
+        return Dataset(dataclasses.replace(self.evidence, pattern=keys), self.weights, self.split)
 
     def place(self, where: np.ndarray) -> str:
         """What to call the first true entry of a mask with the axes of `counting`, or fewer."""
         first = np.argwhere(where)[0]
-        if self.evidence._lengths is None:
+        if self.evidence.lengths is None:
             return f"row {first[0]}"
-        if (packing := self.evidence._packing) is not None and len(where) == packing.steps:
-            starts = np.cumsum([0, *np.asarray(self.evidence._lengths)])
+        if (packing := self.evidence.packing) is not None and len(where) == packing.steps:
+            starts = np.cumsum([0, *np.asarray(self.evidence.lengths)])
             number = np.searchsorted(starts, first[0], side="right") - 1
             first = number, first[0] - starts[number]
         return (
@@ -169,36 +168,36 @@ class Dataset(eqx.Module):
         )
 
 
-def inferred(task: Callable[[Dataset], T], model: Model, data: Dataset) -> T:
+def run_inference(task: Callable[[Dataset], T], model: Model, data: Dataset) -> T:
     """Run a task that may need inference, with the promises that are worth a new compilation.
 
     Those on Real parents and vectors always are, since each saves a Gaussian block or the code for
     one. The others are only made if the task is intractable without them, so that a new pattern of
     gaps compiles nothing.
     """
-    parents = {parent for parent, _ in model.edges} if model._schema.reals else ()  # pyright: ignore
-    data = data.promising(v.name for v in model._schema.reals if v.name in parents or v.size > 1)
+    parents = {parent for parent, _ in model.edges} if model.schema.reals else ()  # pyright: ignore
+    data = data.promising(v.name for v in model.schema.reals if v.name in parents or v.size > 1)
     try:
         return task(data)
     except IntractableError:
         promised = data.promising(data.evidence)
-        if promised.evidence._keys == data.evidence._keys:
+        if promised.evidence.pattern == data.evidence.pattern:
             raise
     return task(promised)
 
 
 def without(evidence: Evidence, names: tuple[str, ...], *, promise: bool) -> Evidence:
     """The evidence with these variables missing. `promise` says that the others have no gaps."""
-    keys = evidence._keys
+    keys = evidence.pattern
     schema, dropped = keys.schema, set(names)
     given = set(evidence) - dropped
     observed = given if promise else set(keys.names(keys.observed)) - dropped
     columns = schema.mask(dropped.intersection(schema.columns))
     return dataclasses.replace(
         evidence,
-        _keys=Keys.of(schema, given, observed),
-        _indices=jnp.where(columns, MISSING, evidence._indices),
-        _reals={name: values for name, values in evidence._reals.items() if name in given},
+        pattern=ObservationPattern.of(schema, given, observed),
+        index_array=jnp.where(columns, MISSING, evidence.index_array),
+        reals={name: values for name, values in evidence.reals.items() if name in given},
     )._with_labels(evidence._labels)
 
 
@@ -208,29 +207,29 @@ def _outline(data: Dataset) -> Dataset:
 
     def marks(rows: Dataset) -> Any:
         evidence, counting = rows.evidence, rows.weights != 0
-        if evidence._lengths is not None:
-            steps = jnp.arange(evidence._indices.shape[1])
-            counting = counting[:, None] & (steps < evidence._lengths[:, None])
+        if evidence.lengths is not None:
+            steps = jnp.arange(evidence.index_array.shape[1])
+            counting = counting[:, None] & (steps < evidence.lengths[:, None])
 
         def kinds(gaps: Array) -> Array:
             counts = jnp.expand_dims(counting, range(counting.ndim, gaps.ndim))
             stacked = jnp.stack([gaps, gaps & counts, ~gaps & counts])
             return stacked.any(range(1, counting.ndim + 1))
 
-        gaps = evidence._indices < 0, jax.tree.map(jnp.isnan, evidence._reals)
+        gaps = evidence.index_array < 0, jax.tree.map(jnp.isnan, evidence.reals)
         return jax.tree.map(kinds, gaps), counting.any()
 
     found, counts = data.summed(marks)
     discrete, reals = jax.tree.map(lambda kinds: jnp.stack([*kinds[:2], ~kinds[2]]), found)
     reals = jax.tree.map(lambda gaps: jnp.where(gaps, jnp.nan, 0), reals)
-    evidence = Evidence(data.evidence._keys, jnp.where(discrete, MISSING, 0), reals)
+    evidence = Evidence(data.evidence.pattern, jnp.where(discrete, MISSING, 0), reals)
     return Dataset(evidence, jnp.array([0.0, 1.0, 1.0]) * counts)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2), keep_unused=True)
 def _spread_weights(split: Split, weights: Array, size: int, evidence: Evidence) -> Array:
     """The evidence is there to name the devices."""
-    return shards.spread(split, jnp.broadcast_to(weights, size))
+    return spread(split, jnp.broadcast_to(weights, size))
 
 
 def _checked_weights(weights: Any, batch: tuple[int, ...]) -> Any:

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from pgm_jax._src.inference.solver import Solver
-from pgm_jax._src.learning import faults, loop
+from pgm_jax._src.learning import data_errors, loop
 from pgm_jax._src.learning.acceleration import (
     PLAIN_STEPS,
     Acceleration,
@@ -22,7 +22,7 @@ from pgm_jax._src.learning.acceleration import (
 from pgm_jax._src.learning.collapse import has_collapsed
 from pgm_jax._src.learning.dataset import Dataset
 from pgm_jax._src.learning.em_geometry import as_vector, limited, moved, slope
-from pgm_jax._src.learning.learner import counted_parts, expected_parts
+from pgm_jax._src.learning.learners import counted_parts, expected_parts
 from pgm_jax._src.learning.likelihood import log_likelihood
 from pgm_jax._src.learning.maximization import (
     check_closed_form,
@@ -33,9 +33,9 @@ from pgm_jax._src.learning.maximization import (
 )
 from pgm_jax._src.learning.method import (
     Fit,
+    FitProblem,
     Method,
     Oversight,
-    Problem,
     all_finite,
     warn_of_divergence,
 )
@@ -45,6 +45,7 @@ from pgm_jax._src.learning.replay import Repeatable
 from pgm_jax._src.learning.restarts import best_of, memory_budget, runs_that_fit
 from pgm_jax._src.learning.rules import Rules
 from pgm_jax._src.learning.starts import starting_points
+from pgm_jax._src.model.base import Model
 from pgm_jax._src.numerics.arrays import is_traced
 
 
@@ -82,18 +83,18 @@ class EM(Method):
 
     def _fit(
         self,
-        model: Any,
+        model: Model,
         data: Dataset,
         rules: tuple[Rules, ...],
         solver: Solver | None,
         key: PRNGKeyArray | None,
         oversight: Oversight,
     ) -> Fit:
-        problem = Problem.of(model, data, rules, key)
+        problem = FitProblem.of(model, data, rules, key)
         for network, own in zip(problem.learner.networks(model), rules, strict=True):
             check_closed_form(network, own, "EM")
         restarts = 1 if problem.complete else self.restarts
-        given, budget = Given(problem, solver, self.tolerance), memory_budget(solver)
+        given, budget = StepInputs(problem, solver, self.tolerance), memory_budget(solver)
         # Complete data takes one step, and a sampler's noise hides how much is left.
         noisy = solver is not None and solver._stochastic
         pairs = _secant_pairs(model, budget)
@@ -130,44 +131,48 @@ class EM(Method):
             skipped = state.memory & state.converged
             fitted = _at_fixed_point(self.steps, given, fitted, skipped)
         ok = ~state.diverged
-        if faults.failed(state.accepted > 0):
-            faults.refuse_data(state.parameters, data, solver, key, structural=problem.complete)
-        if faults.failed(ok):
+        if data_errors.failed(state.accepted > 0):
+            data_errors.refuse_data(
+                state.parameters, data, solver, key, structural=problem.complete
+            )
+        if data_errors.failed(ok):
             remedy = "A component may have collapsed onto a few rows: try a prior, or restarts=."
             warn_of_divergence(self, len(history), remedy)
         return Fit(fitted, solver, history, state.converged, ok, state.report)
 
 
-class Given(NamedTuple):
+class StepInputs(NamedTuple):
     """What every step is given."""
 
-    problem: Problem
+    problem: FitProblem
     solver: Solver | None
     tolerance: float
 
 
-def _secant_pairs(model: Any, budget: int) -> int:
+def _secant_pairs(model: Model, budget: int) -> int:
     """How many moves there is room to remember. Each takes three copies of the parameters."""
     size = sum(leaf.size for leaf in jax.tree.leaves(model))
     return int(np.clip(min(2**19, budget // 256) // max(size, 1), 0, 8))
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
-def _initial_state(starts: Any, problem: Problem, pairs: int, stacked: bool) -> loop.State:
-    def one(model: Any) -> loop.State:
+def _initial_state(starts: Any, problem: FitProblem, pairs: int, stacked: bool) -> loop.State:
+    def one(model: Model) -> loop.State:
         networks = problem.learner.networks(model)
-        nothing = [NetworkStatistics.by_name(n, jnp.zeros_like(n._tables), {}) for n in networks]
+        nothing = [NetworkStatistics.by_name(n, jnp.zeros_like(n.log_tables), {}) for n in networks]
         memory = Acceleration.start(as_vector(networks), pairs) if pairs else None
         return loop.initial_state(model, None, tuple(map(unvisited, networks, nothing)), memory)
 
     return jax.vmap(one)(starts) if stacked else one(starts)
 
 
-def _step(given: Given, state: loop.State) -> loop.Step:
+def _step(given: StepInputs, state: loop.State) -> loop.Step:
     return _plain_step(given, state)[0]
 
 
-def _plain_step(given: Given, state: loop.State) -> tuple[loop.Step, tuple[NetworkStatistics, ...]]:
+def _plain_step(
+    given: StepInputs, state: loop.State
+) -> tuple[loop.Step, tuple[NetworkStatistics, ...]]:
     (problem, solver, _), model = given, state.candidate
     learner, data = problem.learner, problem.data
     networks = learner.networks(model)
@@ -197,7 +202,7 @@ def _plain_step(given: Given, state: loop.State) -> tuple[loop.Step, tuple[Netwo
     return found, parts
 
 
-def _accelerated_step(given: Given, state: loop.State) -> loop.Step:
+def _accelerated_step(given: StepInputs, state: loop.State) -> loop.Step:
     found, parts = _plain_step(given, state)
     found = found._replace(memory=state.memory, kept=jnp.array(True))
     # One program serves every tolerance, so that plain steps round alike with and without one.
@@ -207,7 +212,7 @@ def _accelerated_step(given: Given, state: loop.State) -> loop.Step:
 
 
 def _extrapolated(
-    given: Given, state: loop.State, found: loop.Step, parts: tuple[NetworkStatistics, ...]
+    given: StepInputs, state: loop.State, found: loop.Step, parts: tuple[NetworkStatistics, ...]
 ) -> loop.Step:
     """Keep or drop the candidate that a plain step has scored, and choose the next."""
     problem, memory = given.problem, state.memory
@@ -246,7 +251,7 @@ def _extrapolated(
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _at_fixed_point(steps: int, given: Given, model: Any, skipped: Array) -> Any:
+def _at_fixed_point(steps: int, given: StepInputs, model: Model, skipped: Array) -> Any:
     """`model`, whose derivative takes the steps of plain EM that acceleration has `skipped`."""
     return model
 
@@ -255,7 +260,7 @@ def _at_fixed_point(steps: int, given: Given, model: Any, skipped: Array) -> Any
 def _at_fixed_point_jvp(steps: int, primals: Any, tangents: Any) -> tuple[Any, Any]:
     (given, model, skipped), (given_tangent, tangent, _) = primals, tangents
 
-    def successor(given: Given, model: Any) -> Any:
+    def successor(given: StepInputs, model: Model) -> Any:
         return _step(given, loop.initial_state(model, None, None, None)).successor
 
     def settle(tangent: Any) -> Any:

@@ -19,11 +19,12 @@ from jaxtyping import Array, Bool, Float
 
 from pgm_jax._src.learning.counts import row_totals, weighted_sum
 from pgm_jax._src.learning.network_statistics import NetworkStatistics
-from pgm_jax._src.learning.networks import Network, log_entries, stacks_of, with_parameters
+from pgm_jax._src.learning.networks import log_entries, stacks_of, with_parameters
 from pgm_jax._src.learning.rules import Rules
+from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.model.cpd import CPD
-from pgm_jax._src.model.linear_gaussian import LinearGaussian
-from pgm_jax._src.model.parametric import Parametric
+from pgm_jax._src.model.cpds.linear_gaussian import LinearGaussian
+from pgm_jax._src.model.cpds.parametric import Parametric
 from pgm_jax._src.numerics.gaussian.factors import einsum, invertible
 from pgm_jax._src.numerics.gaussian.moments import Moments
 from pgm_jax._src.numerics.semiring import finite_or_zero
@@ -58,7 +59,7 @@ def moved(networks: Sequence[Network], change: Vector) -> list[Network]:
     """The networks with a vector added to their parameters."""
     changes = ravel_pytree(_coordinates(networks))[1](change)
     return [
-        with_parameters(n, n._tables + tables, jax.tree.map(jnp.add, stacks_of(n), stacks))
+        with_parameters(n, n.log_tables + tables, jax.tree.map(jnp.add, stacks_of(n), stacks))
         for n, (tables, stacks) in zip(networks, changes, strict=True)
     ]
 
@@ -88,7 +89,7 @@ def slope(
     for network, successor, part, own in zip(networks, successors, statistics, rules, strict=True):
         before, after = log_entries(network), log_entries(successor)
         counts = part.counts.value + (0 if own.pseudocounts is None else own.pseudocounts)
-        totals = row_totals(network._structure.layout, jnp.maximum(counts, 0))
+        totals = row_totals(network.structure.layout, jnp.maximum(counts, 0))
         step = jnp.where(jnp.isfinite(before) & jnp.isfinite(after), after - before, 0)
         growing |= jnp.any((step > _GROWTH) & (after < jnp.log(_RARE)))
         pairs = stacks_of(network), stacks_of(successor)

@@ -10,15 +10,15 @@ import numpy as np
 
 from pgm_jax._src.data.variables import Discrete, Real, shape_of, whole_name
 from pgm_jax._src.learning.dataset import Dataset
-from pgm_jax._src.learning.learner import learner_for
+from pgm_jax._src.learning.learners import learner_for
 from pgm_jax._src.learning.method import Fit
-from pgm_jax._src.learning.networks import Network, groups_of, stacks_of
+from pgm_jax._src.learning.networks import stacks_of
 from pgm_jax._src.learning.rules import Rules
 from pgm_jax._src.learning.statistics import Statistics
-from pgm_jax._src.model.bayesian_network import BayesianNetwork
+from pgm_jax._src.model.bayesian_network import BayesianNetwork, Network
+from pgm_jax._src.model.cpds.parametric import Parametric
+from pgm_jax._src.model.cpds.table import Table
 from pgm_jax._src.model.dynamic.template import INITIAL, current
-from pgm_jax._src.model.parametric import Parametric
-from pgm_jax._src.model.table import Table
 from pgm_jax._src.numerics import resolution
 from pgm_jax._src.numerics.arrays import concrete, is_traced
 
@@ -31,7 +31,7 @@ def check_estimate(fit: Fit, data: Dataset | Statistics) -> None:
     if not isinstance(data, Dataset) or not resolution.in_float32():
         return
     for network in learner_for(fit.model).networks(fit.model):
-        groups = groups_of(network)
+        groups = network.structure.groups
         if not any(group.kind.template._is_linear for group in groups):
             continue
         if is_traced(fit) or concrete(fit.ok) is None:
@@ -58,7 +58,7 @@ def with_categories_checked(fit: Fit, rules: tuple[Rules, ...]) -> Fit:
         return fit
     for treatment in rules[0].treatments:
         group, marks = (
-            groups_of(network)[treatment.group],
+            network.structure.groups[treatment.group],
             fit._unvisited[0].groups[treatment.group],
         )
         if marks is None or not group.kind.template._is_linear or "bias" in treatment.frozen_parts:
@@ -138,17 +138,19 @@ def _sampled_values(data: Dataset) -> dict[str, np.ndarray]:
     """Some of the values of each Real variable that count, as (rows, coordinates), with gaps."""
     data = data.on_host()
     counting, found = data.counting(), {}
-    for name, array in data.evidence._reals.items():
+    for name, array in data.evidence.reals.items():
         if counting is None or (values := concrete(array)) is None:
             continue
-        variable: Any = data.evidence._keys.schema[name]
-        values = values.reshape(counting.size * variable._count, variable.size)
+        variable: Any = data.evidence.pattern.schema[name]
+        values = values.reshape(counting.size * variable.element_count, variable.size)
         rows = resolution.sampled_rows(*values.shape)
-        found[name] = values[rows[counting.ravel()[rows // variable._count]]].astype(float)
+        found[name] = values[rows[counting.ravel()[rows // variable.element_count]]].astype(float)
     return found
 
 
-def _check_noise(network: Any, gaussians: dict[str, Any], values: dict[str, np.ndarray]) -> None:
+def _check_noise(
+    network: Network, gaussians: dict[str, Any], values: dict[str, np.ndarray]
+) -> None:
     """Compare each fitted standard deviation with the rounding of the residuals it describes."""
 
     def values_of(name: str) -> np.ndarray:
@@ -159,7 +161,7 @@ def _check_noise(network: Any, gaussians: dict[str, Any], values: dict[str, np.n
     for name, (weights, bias, deviation) in gaussians.items():
         parents = [
             parent
-            for parent in network._structure.parents[name]
+            for parent in network.structure.parents[name]
             if isinstance(network.variable(parent), Real)
         ]
         for member in (*parents, name):

@@ -1,10 +1,8 @@
 """The E-step of a network: expected statistics, read off the gradient of the log-partition."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +11,19 @@ from jaxtyping import Array, Float, Int
 
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.states import MISSING
-from pgm_jax._src.inference.exact.discrete import lowered_log_partition
-from pgm_jax._src.inference.exact.options import Options
-from pgm_jax._src.inference.exact.solvers import ExactSolver
-from pgm_jax._src.inference.solver import Key, Solver
+from pgm_jax._src.inference.networks.exact import EXACT
+from pgm_jax._src.inference.networks.factors import FactorSolver
+from pgm_jax._src.inference.solver import Solver
 from pgm_jax._src.learning.network_statistics import NetworkStatistics
-from pgm_jax._src.learning.networks import groups_of
-from pgm_jax._src.model.expected import group_statistics
-from pgm_jax._src.model.lowered import FactorGroup, Lowered
+from pgm_jax._src.lowering.lowered import Lowered
+from pgm_jax._src.lowering.networks import lower
+from pgm_jax._src.lowering.query import Key, Query, Task
+from pgm_jax._src.lowering.statistics import group_statistics
+from pgm_jax._src.model.bayesian_network import BayesianNetwork, Network
 from pgm_jax._src.numerics.arrays import take
+from pgm_jax._src.numerics.device import sum_tiles
 from pgm_jax._src.numerics.semiring import finite_or_zero, safe_log
-from pgm_jax._src.numerics.tiles import over_tiles
+from pgm_jax._src.structure.factor_graph import FactorGroup
 
 _MOST_ROWS = 2**14
 """Bounds the per-row factors that are held at once, and the length of a plain float sum."""
@@ -33,29 +33,35 @@ Flows = tuple[Float[Array, " rows"], Float[Array, " entries"], Float[Array, "row
 
 
 def expected(
-    network: Any, rows: Evidence, weights: Array, solver: Solver | None, key: Key
+    network: Network, rows: Evidence, weights: Array, solver: Solver | None, key: Key
 ) -> tuple[NetworkStatistics, Float[Array, " rows"]]:
     """The statistics averaged over all that is missing, and the log-partition of each row."""
-    summed = getattr(solver, "_lowered_log_partition", None)
-    if summed is None and not isinstance(solver, ExactSolver | None):
+    engine = EXACT if solver is None else solver
+    if not isinstance(engine, FactorSolver) or not engine._gives_statistics:
         raise ValueError(
             f"{type(solver).__name__} gives no expected statistics of a {type(network).__name__}. "
             "Leave the solver out, or use pgm.Gradient()."
         )
-    options = solver._options if isinstance(solver, ExactSolver) else Options()
-    summed = summed or functools.partial(lowered_log_partition, options)
+
+    def summed(lowered: Lowered, rows: Evidence) -> Array:
+        job = engine._job(
+            lowered.graph, rows.pattern, Query(Task.FACTOR_MARGINALS), rows.batch_shape
+        )
+        return job.run(lowered, rows.index_array, None).log_total
 
     def summarize(rows: Evidence, weights: Array) -> tuple[NetworkStatistics, Array]:
-        lowered = network._lower(rows)
-        if len(lowered.graph.cardinalities) == rows._indices.shape[-1] == 1:
-            totals, counts, shares = _of_one_variable(lowered, rows._indices, weights)
+        lowered = lower(network, rows)
+        if len(lowered.graph.cardinalities) == rows.index_array.shape[-1] == 1:
+            totals, counts, shares = _of_one_variable(lowered, rows.index_array, weights)
         else:
             totals, counts, shares = _by_gradient(summed, lowered, rows, weights)
-        summaries = group_statistics(network, rows, counts, shares) if groups_of(network) else ()
+        summaries = ()
+        if isinstance(network, BayesianNetwork) and network.structure.groups:
+            summaries = group_statistics(network, rows, counts, shares)
         counts = jnp.where(lowered.log_values == -jnp.inf, 0, counts)
-        return NetworkStatistics.of(counts[: network._tables.size], summaries), totals
+        return NetworkStatistics.of(counts[: network.log_tables.size], summaries), totals
 
-    return over_tiles(summarize, rows, weights, _MOST_ROWS)
+    return sum_tiles(summarize, rows, weights, _MOST_ROWS)
 
 
 def _by_gradient(summed: Callable, lowered: Lowered, rows: Evidence, weights: Array) -> Flows:

@@ -4,19 +4,19 @@ import os
 from typing import Any
 
 from pgm_jax._src.data.variables import Names
-from pgm_jax._src.inference.solver import Key, Solver
-from pgm_jax._src.inference.verbs import chosen
-from pgm_jax._src.learning import plates as plates
+from pgm_jax._src.inference.solver import Solver
+from pgm_jax._src.inference.verbs import solver_for
 from pgm_jax._src.learning.checkpoints import Checkpoint
 from pgm_jax._src.learning.closed_form import ClosedForm
-from pgm_jax._src.learning.dataset import Dataset, inferred
+from pgm_jax._src.learning.dataset import Dataset, run_inference
 from pgm_jax._src.learning.estimate_checks import check_estimate, with_categories_checked
-from pgm_jax._src.learning.learner import learner_for
+from pgm_jax._src.learning.learners import learner_for
 from pgm_jax._src.learning.method import Fit, Method, Oversight
 from pgm_jax._src.learning.rules import rules_for
-from pgm_jax._src.learning.shards import unplaced
 from pgm_jax._src.learning.statistics import Statistics, statistics_of
+from pgm_jax._src.lowering.query import Key
 from pgm_jax._src.model.base import Model
+from pgm_jax._src.numerics.sharding import unplaced
 
 
 def fit(
@@ -58,7 +58,7 @@ def fit(
     >>> print(np.float64(fitted["smoke"].probs).round(1))
     [0.5 0.5]
     """
-    chosen(model, solver)
+    solver_for(model, solver)
     method = ClosedForm() if method is None else method
     if not isinstance(method, Method):
         raise TypeError(
@@ -79,7 +79,7 @@ def fit(
 
     if not isinstance(data, Statistics):
         rows = Dataset.of(model, data, weights)
-        return run(rows) if isinstance(method, ClosedForm) else inferred(run, model, rows)
+        return run(rows) if isinstance(method, ClosedForm) else run_inference(run, model, rows)
     if not isinstance(method, ClosedForm):
         raise ValueError(
             f"{type(method).__name__} needs the rows of data. Statistics are for ClosedForm, and "

@@ -13,14 +13,14 @@ from jaxtyping import Array, PRNGKeyArray
 
 from pgm_jax._src.data.variables import Names, names_of
 from pgm_jax._src.inference.solver import Solver
-from pgm_jax._src.learning import faults, loop, units
+from pgm_jax._src.learning import data_errors, loop, units
 from pgm_jax._src.learning.counts import row_totals
 from pgm_jax._src.learning.dataset import Dataset
-from pgm_jax._src.learning.learner import counted_parts, expected_parts
+from pgm_jax._src.learning.learners import counted_parts, expected_parts
 from pgm_jax._src.learning.likelihood import log_likelihood
 from pgm_jax._src.learning.maximization import Unvisited, log_prior, unvisited
-from pgm_jax._src.learning.method import Fit, Method, Oversight, Problem, warn_of_divergence
-from pgm_jax._src.learning.networks import Network, held_parameters, log_entries, with_parameters
+from pgm_jax._src.learning.method import Fit, FitProblem, Method, Oversight, warn_of_divergence
+from pgm_jax._src.learning.networks import held_parameters, log_entries, with_parameters
 from pgm_jax._src.learning.optimizers import (
     Optimizer,
     checked_transformation,
@@ -32,8 +32,9 @@ from pgm_jax._src.learning.pseudo_likelihood import check_pseudo_likelihood, log
 from pgm_jax._src.learning.replay import Repeatable
 from pgm_jax._src.learning.rules import Rules
 from pgm_jax._src.learning.starts import starting_points
-from pgm_jax._src.model.bayesian_network import BayesianNetwork
-from pgm_jax._src.wording import listed
+from pgm_jax._src.messages import listed
+from pgm_jax._src.model.base import Model
+from pgm_jax._src.model.bayesian_network import BayesianNetwork, Network
 
 _REOPENED = 1e-3
 """Where a fitted zero starts if the prior rules zero out, as a share of its row."""
@@ -105,20 +106,20 @@ class Gradient(Method):
 
     def _fit(
         self,
-        model: Any,
+        model: Model,
         data: Dataset,
         rules: tuple[Rules, ...],
         solver: Solver | None,
         key: PRNGKeyArray | None,
         oversight: Oversight,
     ) -> Fit:
-        problem = Problem.of(model, data, rules, key)
+        problem = FitProblem.of(model, data, rules, key)
         targets = tuple(model.variable(name).name for name in self.targets)
         if absent := [name for name in targets if name not in data.evidence]:
             raise ValueError(f"The data has no values for the target {listed(absent)}.")
         if pseudo := self.pseudo_likelihood:
             check_pseudo_likelihood(model, data, solver)
-        elif solver is not None and solver._understates and (targets or not model._normalized):
+        elif solver is not None and solver._understates and (targets or not model.is_normalized):
             raise ValueError(
                 f"{type(solver).__name__} understates log Z, so this likelihood could rise without "
                 "limit. Use pgm.BeliefPropagation(), or Gradient(pseudo_likelihood=True)."
@@ -164,11 +165,11 @@ class Gradient(Method):
             repeatable=Repeatable(4 if optimizer.searches else 64, start is not model, noisy),
         )
         (fitted, solver), ok = state.parameters, ~state.diverged
-        if faults.failed(ok):
+        if data_errors.failed(ok):
             # A minibatch can meet a bad row at any step.
-            if batch_size or faults.failed(state.accepted > 0):
+            if batch_size or data_errors.failed(state.accepted > 0):
                 start = _reopened(model, problem)
-                faults.refuse_bad_row(start, data, solver, problem.key, structural=pseudo)
+                data_errors.refuse_bad_row(start, data, solver, problem.key, structural=pseudo)
             warn_of_divergence(self, len(history), "Try a smaller learning rate, or a prior.")
         known = problem.complete or not (batch_size or solver)
         marks = _unvisited(fitted, problem) if known else ()
@@ -184,7 +185,7 @@ class _Limits(NamedTuple):
 
 @final
 class _Descent(eqx.Module):
-    problem: Problem
+    problem: FitProblem
     scales: units.AllUnits | None
     limits: _Limits
     settings: list[Array]
@@ -207,7 +208,7 @@ class _Descent(eqx.Module):
 
 
 @jax.jit
-def _initial_state(descent: _Descent, model: Any, solver: Solver | None) -> loop.State:
+def _initial_state(descent: _Descent, model: Model, solver: Solver | None) -> loop.State:
     # A solver's leaves, such as those of a guide, are trained with the model's.
     parameters = (_reopened(model, descent.problem), solver)
     order = jnp.arange(descent.problem.data.size) if descent.batch_size else None
@@ -288,7 +289,7 @@ def _minibatch(
     return data.taken(lax.dynamic_slice_in_dim(order, position * size, size)), order
 
 
-def _held(parameters: Any, problem: Problem) -> Any:
+def _held(parameters: Any, problem: FitProblem) -> Any:
     """Marks on the parameters that must not move, even by weight decay."""
 
     def marked(network: Network, rules: Rules) -> Network:
@@ -299,17 +300,17 @@ def _held(parameters: Any, problem: Problem) -> Any:
     return problem.learner.rebuilt(model, networks), jax.tree.map(lambda _: False, solver)
 
 
-def _reopened(model: Any, problem: Problem) -> Any:
+def _reopened(model: Model, problem: FitProblem) -> Any:
     """Lift the fitted zeros that the prior rules out, since no gradient leads away from them."""
 
     def lifted(network: Network, rules: Rules) -> Network:
         if rules.pseudocounts is None or not isinstance(network, BayesianNetwork):
             return network
-        layout, logs = network._structure.layout, log_entries(network)
+        layout, logs = network.structure.layout, log_entries(network)
         closed = (logs == -jnp.inf) & (rules.pseudocounts > 0)
         rows = row_totals(layout, closed.astype(logs.dtype))
         opened = jnp.where(closed, jnp.log(_REOPENED / jnp.maximum(rows, 1)), logs)
-        tables = jnp.where((rows > 0) & (opened > -jnp.inf), opened, network._tables)
+        tables = jnp.where((rows > 0) & (opened > -jnp.inf), opened, network.log_tables)
         return with_parameters(network, tables)
 
     learner = problem.learner
@@ -317,7 +318,7 @@ def _reopened(model: Any, problem: Problem) -> Any:
 
 
 @jax.jit
-def _unvisited(model: Any, problem: Problem) -> tuple[Unvisited, ...]:
+def _unvisited(model: Model, problem: FitProblem) -> tuple[Unvisited, ...]:
     learner, data = problem.learner, problem.data
     networks = learner.networks(model)
     if not isinstance(networks[0], BayesianNetwork):

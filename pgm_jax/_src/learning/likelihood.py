@@ -1,21 +1,22 @@
 """The log-likelihood of a whole data set, by the cheapest route that the data allows."""
 
 import functools
-from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from pgm_jax._src.inference.solver import Key, Solver
+from pgm_jax._src.inference.solver import Solver
 from pgm_jax._src.inference.verbs import centred_log_partition
 from pgm_jax._src.learning.counts import weighted_sum
 from pgm_jax._src.learning.dataset import Dataset, without
-from pgm_jax._src.learning.learner import learner_for
+from pgm_jax._src.learning.learners import learner_for
 from pgm_jax._src.learning.network_statistics import complete_log_weight
+from pgm_jax._src.lowering.query import Key
+from pgm_jax._src.model.base import Model
 
 
 def log_likelihood(
-    model: Any,
+    model: Model,
     data: Dataset,
     solver: Solver | None,
     key: Key,
@@ -31,12 +32,12 @@ def log_likelihood(
         own = functools.partial(log_likelihood, complete=complete, targets=targets)
         return data.summed(lambda rows, model, *rest: own(model, rows, *rest), model, solver, key)
     evidence, weights = data.evidence, data.weights
-    counting = complete and not evidence._log_likelihood
+    counting = complete and not evidence.log_likelihood
     normalizers = 0.0
     if targets:
-        rest = without(evidence, targets, promise=complete and evidence._lengths is None)
+        rest = without(evidence, targets, promise=complete and evidence.lengths is None)
         normalizers = centred_log_partition(model, rest, solver, key=key)
-    elif not model._normalized:
+    elif not model.is_normalized:
         normalizers = centred_log_partition(model, None, solver, key=key)
     if not counting:
         return weighted_sum(

@@ -12,11 +12,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from pgm_jax._src.inference.options import checked_count as checked_count
 from pgm_jax._src.learning.method import Oversight, all_finite
 from pgm_jax._src.learning.replay import Repeatable
-from pgm_jax._src.learning.shards import beside
 from pgm_jax._src.numerics.arrays import is_traced
+from pgm_jax._src.numerics.sharding import beside
+from pgm_jax._src.option_checks import checked_count as checked_count
 
 _CHUNK = 256
 """The most steps in one compiled call. Fixing it lets one compilation serve any `steps`."""

@@ -10,8 +10,6 @@ from jaxtyping import Array, Bool, Float
 from pgm_jax._src.learning.counts import row_totals, weighted_sum
 from pgm_jax._src.learning.network_statistics import NetworkStatistics
 from pgm_jax._src.learning.networks import (
-    Network,
-    groups_of,
     log_entries,
     picked,
     stacks_of,
@@ -20,8 +18,9 @@ from pgm_jax._src.learning.networks import (
 from pgm_jax._src.learning.prior_forms import conjugate, log_density
 from pgm_jax._src.learning.priors import AddedVariance
 from pgm_jax._src.learning.rules import Rules, Treatment
+from pgm_jax._src.messages import listed
+from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.model.markov_network import MarkovNetwork
-from pgm_jax._src.wording import listed
 
 
 class Unvisited(NamedTuple):
@@ -40,7 +39,7 @@ def check_closed_form(network: Network, rules: Rules, method: str) -> None:
         )
     for treatment in rules.treatments:
         if not treatment.closed_form:
-            owners = groups_of(network)[treatment.group].owner_names
+            owners = network.structure.groups[treatment.group].owner_names
             names = [owners[owner] for owner in treatment.owners]
             raise ValueError(
                 f"{method} cannot fit {listed(names)}, since a {type(network[names[0]]).__name__} "
@@ -50,7 +49,7 @@ def check_closed_form(network: Network, rules: Rules, method: str) -> None:
 
 def maximized(network: Network, statistics: NetworkStatistics, rules: Rules) -> Network:
     """The posterior mode. What is frozen, or has neither data nor prior, stays as it is."""
-    layout = network._structure.layout
+    layout = network.structure.layout
     counts = statistics.counts.value
     if rules.pseudocounts is not None:
         counts = counts + rules.pseudocounts
@@ -59,7 +58,7 @@ def maximized(network: Network, statistics: NetworkStatistics, rules: Rules) -> 
     totals = row_totals(layout, jnp.where(present, counts, 0))
     logs = jnp.log(jnp.where(present, counts, 1) / jnp.where(present, totals, 1))
     logs = jnp.where(layout.support & ~present, -jnp.inf, logs)
-    tables = jnp.where(rules.frozen_entries | (totals == 0), network._tables, logs)
+    tables = jnp.where(rules.frozen_entries | (totals == 0), network.log_tables, logs)
     return with_parameters(network, tables, maximized_stacks(network, statistics, rules))
 
 
@@ -87,14 +86,14 @@ def _estimated(stack: Any, summaries: Any, treatment: Treatment) -> Any:
 
 def unvisited(network: Network, statistics: NetworkStatistics) -> Unvisited:
     """What the statistics say nothing about."""
-    totals = row_totals(network._structure.layout, statistics.counts.high)
+    totals = row_totals(network.structure.layout, statistics.counts.high)
     groups = tuple(None if own is None else own.count == 0 for own in statistics.summaries)
     return Unvisited(totals == 0, groups)
 
 
 def meets_zero(network: Network, statistics: NetworkStatistics) -> Bool[Array, ""]:
     """Whether a row was counted at a structural zero."""
-    return jnp.any(~network._structure.layout.support & (statistics.counts.high != 0))
+    return jnp.any(~network.structure.layout.support & (statistics.counts.high != 0))
 
 
 def log_prior(network: Network, rules: Rules) -> Float[Array, ""]:

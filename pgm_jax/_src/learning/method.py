@@ -16,10 +16,12 @@ from pgm_jax._src.errors import caller
 from pgm_jax._src.inference.solver import Solver
 from pgm_jax._src.learning.checkpoints import Checkpoint
 from pgm_jax._src.learning.dataset import Dataset
-from pgm_jax._src.learning.learner import Learner, learner_for
+from pgm_jax._src.learning.learner import Learner
+from pgm_jax._src.learning.learners import learner_for
 from pgm_jax._src.learning.maximization import Unvisited
-from pgm_jax._src.learning.networks import Network, groups_of
 from pgm_jax._src.learning.rules import Rules
+from pgm_jax._src.model.base import Model
+from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.model.markov_network import MarkovNetwork
 
 
@@ -65,7 +67,7 @@ class Fit(eqx.Module):
 
 
 @final
-class Problem(eqx.Module):
+class FitProblem(eqx.Module):
     """All that stays the same from one step of a fit to the next.
 
     `complete` says that the data is known to have no gaps, so that no inference is needed.
@@ -80,13 +82,13 @@ class Problem(eqx.Module):
     @property
     def count(self) -> Float[Array, ""]:
         """The weight of all the rows. With plates, each element of the largest counts as a row."""
-        variables = self.data.evidence._keys.schema.variables
-        return self.data.weights.sum() * max(variable._count for variable in variables)
+        variables = self.data.evidence.pattern.schema.variables
+        return self.data.weights.sum() * max(variable.element_count for variable in variables)
 
     @classmethod
     def of(
-        cls, model: Any, data: Dataset, rules: tuple[Rules, ...], key: PRNGKeyArray | None
-    ) -> "Problem":
+        cls, model: Model, data: Dataset, rules: tuple[Rules, ...], key: PRNGKeyArray | None
+    ) -> "FitProblem":
         counting = data.outline().counting()
         if counting is not None and not counting.any():
             raise ValueError("There is nothing to fit to: the data has no row with any weight.")
@@ -107,7 +109,7 @@ class Method(eqx.Module):
     @abc.abstractmethod
     def _fit(
         self,
-        model: Any,
+        model: Model,
         data: Dataset,
         rules: tuple[Rules, ...],
         solver: Solver | None,
@@ -137,16 +139,16 @@ def _marked_rows(
 ) -> list[tuple[str, Sequence[Discrete], np.ndarray]]:
     if isinstance(network, MarkovNetwork):
         return []
-    layout, found = network._structure.layout, []
-    for name, number in network._structure.tables.items():
+    layout, found = network.structure.layout, []
+    for name, number in network.structure.tables.items():
         scope = layout.scopes[number]
         mask = np.asarray(marks.entries[layout.place(number)]).reshape(shape_of(scope))
         found.append((name, scope[:-1], mask[..., 0]))
-    for group, masks in zip(groups_of(network), marks.groups, strict=True):
+    for group, masks in zip(network.structure.groups, marks.groups, strict=True):
         if masks is None:
             continue
         for name, owner in zip(group.names, group.owners, strict=True):
-            parents = map(network.variable, network._structure.parents[name])
+            parents = map(network.variable, network.structure.parents[name])
             discrete = [parent for parent in parents if isinstance(parent, Discrete)]
             # Coordinates have counts of their own, after the axes of the parents.
             found.append((name, discrete, masks[owner].reshape(*shape_of(discrete), -1).all(-1)))

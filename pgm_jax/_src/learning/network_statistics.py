@@ -14,11 +14,12 @@ from jaxtyping import Array, Bool, Float
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import Discrete, Variable
 from pgm_jax._src.learning.counts import table_counts, weighted_sum
-from pgm_jax._src.learning.networks import Network as Network
-from pgm_jax._src.learning.networks import groups_of, log_entries, other_names
+from pgm_jax._src.learning.networks import log_entries, other_names
+from pgm_jax._src.lowering.rows import Rows, batched, usable
+from pgm_jax._src.lowering.statistics import complete_statistics
+from pgm_jax._src.model.bayesian_network import BayesianNetwork
+from pgm_jax._src.model.bayesian_network import Network as Network
 from pgm_jax._src.model.cpd import CPD
-from pgm_jax._src.model.expected import complete_statistics
-from pgm_jax._src.model.rows import Rows, batched, usable
 from pgm_jax._src.numerics.tally import Tally
 
 RowWeights = Float[Array, " rows"] | Mapping[str, Float[Array, " rows"]]
@@ -47,7 +48,7 @@ class NetworkStatistics(eqx.Module):
     ) -> "NetworkStatistics":
         """From the summaries of single children. One that is left out counts nothing."""
         stacked = []
-        for group, nothing in zip(groups_of(network), empty_summaries(network), strict=True):
+        for group, nothing in zip(network.structure.groups, empty_summaries(network), strict=True):
             members: dict[int, list[Any]] = {}
             for name, owner in zip(group.names, group.owners, strict=True):
                 if nothing is not None and summaries.get(name) is not None:
@@ -79,12 +80,14 @@ def weights_of(weights: RowWeights, name: str) -> Array:
 
 def counted_tables(network: Network, rows: Evidence, weights: RowWeights) -> NetworkStatistics:
     """The counts alone. This is one scatter, at any treewidth."""
-    layout = network._structure.layout
+    layout = network.structure.layout
     named = weights if isinstance(weights, Mapping) else {"": weights}
     places = {name: place for place, name in enumerate(named)}
     children = [scope[-1].name if scope else "" for scope in layout.scopes]
     groups = np.array([places.get(child, places[""]) for child in children], np.int32)
-    counts, skipped = table_counts(layout, rows._indices, jnp.stack([*named.values()], -1), groups)
+    counts, skipped = table_counts(
+        layout, rows.index_array, jnp.stack([*named.values()], -1), groups
+    )
     return NetworkStatistics(counts, (), skipped)
 
 
@@ -95,29 +98,27 @@ def counted(network: Network, rows: Evidence, weights: RowWeights) -> NetworkSta
     return NetworkStatistics(tables.counts, _summaries(network, rows, weights), skipped)
 
 
-def _others_meet_gaps(network: Any, rows: Evidence, weights: RowWeights) -> Array | bool:
+def _others_meet_gaps(network: Network, rows: Evidence, weights: RowWeights) -> Array | bool:
     found, gaps = False, functools.cache(lambda name: row_gaps(rows, [network.variable(name)]))
     for name in other_names(network):
-        family = functools.reduce(
-            operator.or_, map(gaps, (*network._structure.parents[name], name))
-        )
+        family = functools.reduce(operator.or_, map(gaps, (*network.structure.parents[name], name)))
         found |= jnp.any((weights_of(weights, name) != 0) & family)
     return found
 
 
-def _summaries(network: Any, rows: Evidence, weights: RowWeights) -> tuple[Any, ...]:
-    if not groups_of(network):
+def _summaries(network: Network, rows: Evidence, weights: RowWeights) -> tuple[Any, ...]:
+    if not isinstance(network, BayesianNetwork) or not network.structure.groups:
         return ()
     return tuple(complete_statistics(network, rows, weights))
 
 
-def complete_log_weight(network: Any, rows: Evidence, weights: RowWeights) -> Float[Array, ""]:
+def complete_log_weight(network: Network, rows: Evidence, weights: RowWeights) -> Float[Array, ""]:
     """The weighted sum, over rows without gaps, of the log of the product of all the factors."""
     tables = counted_tables(network, rows, weights)
     total = weighted_sum(tables.counts.value, log_entries(network))
-    if names := other_names(network):
+    if (names := other_names(network)) and isinstance(network, BayesianNetwork):
         table = Rows(network, rows)
-        for batch in batched(network._structure, names, lambda _: ()):
+        for batch in batched(network.structure, names, lambda _: ()):
             own = jnp.stack([weights_of(weights, name) for name in batch.names])
             total += table.each(_log_weight, batch, own).sum()
     return jnp.where(tables.skipped | _others_meet_gaps(network, rows, weights), -jnp.inf, total)
@@ -125,7 +126,7 @@ def complete_log_weight(network: Any, rows: Evidence, weights: RowWeights) -> Fl
 
 def row_gaps(rows: Evidence, variables: Sequence[Variable]) -> Bool[Array, " rows"]:
     """The rows in which any coordinate of these variables is missing or infinite."""
-    gaps = jnp.zeros(len(rows._indices), bool)
+    gaps = jnp.zeros(len(rows.index_array), bool)
     for variable in variables:
         values = rows[variable]
         missing = values < 0 if isinstance(variable, Discrete) else ~jnp.isfinite(values)

@@ -13,19 +13,20 @@ from pgm_jax._src.data.encoding import assemble
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.data.variables import Discrete, Names, event_of, names_of, whole_name
-from pgm_jax._src.inference.exact.solvers import ExactSolver
-from pgm_jax._src.inference.plates import route, solving
-from pgm_jax._src.inference.plates.elements import check_width
-from pgm_jax._src.inference.solver import Key, Solver
-from pgm_jax._src.inference.verbs import centred_log_partition, chosen
+from pgm_jax._src.inference.beliefs import tables_of
+from pgm_jax._src.inference.networks import plates
+from pgm_jax._src.inference.networks.exact import ExactSolver, assume_shared_observed
+from pgm_jax._src.inference.networks.unrolled import check_width
+from pgm_jax._src.inference.solver import Solver
+from pgm_jax._src.inference.verbs import centred_log_partition, solver_for
 from pgm_jax._src.learning.expectation import expected
-from pgm_jax._src.learning.learner import Learner, NetworkLearner, learner_for
-from pgm_jax._src.learning.network_statistics import Network, NetworkStatistics, RowWeights
+from pgm_jax._src.learning.learner import Learner, NetworkLearner
+from pgm_jax._src.learning.network_statistics import NetworkStatistics, RowWeights
 from pgm_jax._src.learning.networks import picked
-from pgm_jax._src.model.bayesian_network import BayesianNetwork
-from pgm_jax._src.model.markov_network import MarkovNetwork
+from pgm_jax._src.lowering.plates.ancestral import family_rows, with_constants
+from pgm_jax._src.lowering.query import LOG_PARTITION, Key, Query, Task
+from pgm_jax._src.model.bayesian_network import BayesianNetwork, Network
 from pgm_jax._src.model.plates import unrolling
-from pgm_jax._src.model.plates.forward import family_rows, with_constants
 from pgm_jax._src.model.plates.sites import Site
 from pgm_jax._src.numerics import wide_range
 
@@ -33,18 +34,18 @@ Expected = tuple[tuple[NetworkStatistics, ...], Float[Array, " batch"]]
 
 
 @final
-class TemplateLearner(Learner):
+class TemplateLearner(Learner[BayesianNetwork]):
     """A repeat is a row of the template, the network that has each distribution once."""
 
-    def networks(self, model: Any) -> tuple[Network, ...]:
-        return (model._template,)
+    def networks(self, model: BayesianNetwork) -> tuple[Network, ...]:
+        return (model.template,)
 
-    def rebuilt(self, model: Any, networks: Sequence[Any]) -> Any:
-        return networks[0]._with_structure(model._structure)
+    def rebuilt(self, model: Network, networks: Sequence[Any]) -> Any:
+        return networks[0]._with_structure(model.structure)
 
-    def frozen_names(self, model: Any, frozen: Names) -> Names:
+    def frozen_names(self, model: BayesianNetwork, frozen: Names) -> Names:
         """A variable stands for the distributions of all its slices."""
-        children = model._structure.parents
+        children = model.structure.parents
         return [
             own
             for name in names_of(frozen)
@@ -52,13 +53,13 @@ class TemplateLearner(Learner):
         ]
 
     def rows(
-        self, model: Any, data: Evidence, weights: Array
+        self, model: BayesianNetwork, data: Evidence, weights: Array
     ) -> tuple[tuple[Evidence, RowWeights], ...]:
         """Distributions over the same plates share their rows, and the others have no weight."""
-        structure, schema = model._structure, model._template._schema
+        structure, schema = model.structure, model.template.schema
         together = collections.defaultdict(list)
         for name, scope in structure.scopes.items():
-            sliced = any(variable._whole is not variable for variable in scope)
+            sliced = any(variable.whole is not variable for variable in scope)
             together[name if sliced else structure.frames[name].plates].append(name)
         values, shares = collections.defaultdict(list), collections.defaultdict(list)
         for names in together.values():
@@ -83,18 +84,18 @@ class TemplateLearner(Learner):
         return ((rows, {name: jnp.concatenate(each) for name, each in shares.items()}),)
 
     def expected(
-        self, model: Any, data: Evidence, weights: Array, solver: Any, key: Key
+        self, model: BayesianNetwork, data: Evidence, weights: Array, solver: Any, key: Key
     ) -> Expected:
-        solver = chosen(model, solver)
+        solver = solver_for(model, solver)
         if not isinstance(solver, ExactSolver):
             return NetworkLearner().expected(model, data, weights, solver, key)
-        data = with_constants(model, route.settled(solver._options, model, data))
+        data = with_constants(model, assume_shared_observed(solver._options, model, data))
         statistics, totals = _expected(solver, model, data, weights)
         return (statistics,), totals
 
 
 @final
-class FieldLearner(Learner):
+class FieldLearner(Learner[Network]):
     """A Markov network holds its repeats itself. Its expected counts are a gradient."""
 
     networks = NetworkLearner.networks
@@ -102,58 +103,53 @@ class FieldLearner(Learner):
     rows = NetworkLearner.rows
 
     def expected(
-        self, model: Any, data: Evidence, weights: Array, solver: Solver | None, key: Key
+        self, model: Network, data: Evidence, weights: Array, solver: Solver | None, key: Key
     ) -> Expected:
         totals, pull_back = jax.vjp(
             lambda own: centred_log_partition(own, data, solver, key=key), model
         )
-        return (NetworkStatistics.of(pull_back(weights)[0]._tables),), totals
-
-
-@learner_for.register(BayesianNetwork)
-@learner_for.register(MarkovNetwork)
-def _(model: Network) -> Learner:
-    if not model._schema.plated:
-        return NetworkLearner()
-    return TemplateLearner() if isinstance(model, BayesianNetwork) else FieldLearner()
+        return (NetworkStatistics.of(pull_back(weights)[0].log_tables),), totals
 
 
 def _expected(
-    solver: Any, model: Any, data: Evidence, weights: Array
+    solver: Any, model: BayesianNetwork, data: Evidence, weights: Array
 ) -> tuple[NetworkStatistics, Array]:
     """The statistics and the log-likelihoods, for data with any batch axes. `weights` lead."""
     batch, options = data.batch_shape, solver._options
     weights = jnp.broadcast_to(jnp.expand_dims(weights, range(weights.ndim, len(batch))), batch)
-    if not model._schema.plated:
+    if not model.schema.plated:
         flat = jax.tree.map(lambda x: x.reshape(math.prod(batch), *x.shape[len(batch) :]), data)
         statistics, totals = expected(model, flat, weights.ravel(), solver, None)
         return statistics, totals.reshape(batch)
     found = []
 
-    def add(sites: Sequence[Site], network: Any, rows: Evidence, weights: Array) -> Array:
+    def add(
+        sites: Sequence[Site], network: BayesianNetwork, rows: Evidence, weights: Array
+    ) -> Array:
         statistics, totals = _expected(solver, network, rows, weights)
         found.append(_lifted(model, sites, network, statistics))
         return totals
 
-    split = solving.Split(options, model, data, names_of(model._schema.discrete))
+    split = plates.PlateSplit(options, model, data, names_of(model.schema.discrete))
     if not split.parts.helps:
-        check_width(model, data._keys)
-        sites, elements = unrolling.unrolled_sites(model), unrolling.elements_of(model._schema)
+        check_width(model, data.pattern)
+        sites, elements = unrolling.unrolled_sites(model), unrolling.elements_of(model.schema)
         total = add(sites, model.unroll(), elements.evidence(data), weights)
         return found[0], total
     posed = [(part, part.posed(model, data)) for part in split.parts.repeats]
     for part, own in posed:
         # The weights of the rows under each configuration of a boundary are not known yet.
         split.send(
-            solving.log_partition(options, *own)
+            plates.solve(options, *own, LOG_PARTITION, None).log_total
             if part.boundary
             else add(part.sites, *own, weights)
         )
-    total, boundaries = split.offset, tuple(v.name for v in split.parts.rest.messages if v)
+    total, boundaries = split.offset, split.boundaries()
     if rest := split.rest():
         total += add(split.parts.rest.sites, *rest, weights)
     if rest and boundaries:
-        posterior = solving.infer(options, *rest, tuple(dict.fromkeys(boundaries)), ())
+        found_rest = plates.solve(options, *rest, Query(Task.MARGINALS, boundaries), None)
+        posterior = tables_of(found_rest.belief)
         for (part, own), shares in zip(posed, split.weights(posterior), strict=True):
             if part.boundary:
                 add(part.sites, *own, weights[..., None] * wide_range.to_probs(shares))
@@ -161,10 +157,10 @@ def _expected(
 
 
 def _lifted(
-    model: Any, sites: Sequence[Site], part: Any, statistics: NetworkStatistics
+    model: BayesianNetwork, sites: Sequence[Site], part: Any, statistics: NetworkStatistics
 ) -> NetworkStatistics:
     """The statistics of a part, laid out as the parameters of the whole are."""
-    whole, own, names = model._structure, part._structure, list(model._structure.parents)
+    whole, own, names = model.structure, part.structure, list(model.structure.parents)
     origin = {site.scope[-1].name: names[site.number] for site in sites}
     counts = jnp.zeros(whole.layout.size)
     for number in own.layout.owners:
@@ -176,4 +172,4 @@ def _lifted(
         for group, summary in zip(own.groups, statistics.summaries, strict=True)
         for owner, name in enumerate(group.owner_names)
     }
-    return NetworkStatistics.by_name(model._template, counts, summaries)
+    return NetworkStatistics.by_name(model.template, counts, summaries)

@@ -10,9 +10,9 @@ import numpy as np
 
 from pgm_jax._src.data.variables import Discrete, shape_of
 from pgm_jax._src.learning.priors import AddedVariance, BDeu, Pseudocount
-from pgm_jax._src.model.linear_gaussian import LinearGaussian
-from pgm_jax._src.model.neural import Neural
-from pgm_jax._src.model.parametric import Parametric
+from pgm_jax._src.model.cpds.linear_gaussian import LinearGaussian
+from pgm_jax._src.model.cpds.neural import Neural
+from pgm_jax._src.model.cpds.parametric import Parametric
 from pgm_jax._src.numerics.arrays import concrete
 from pgm_jax._src.numerics.families.outcomes import Outcomes
 from pgm_jax._src.numerics.families.proportions import Beta, Dirichlet

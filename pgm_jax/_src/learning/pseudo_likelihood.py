@@ -1,23 +1,27 @@
 """The pseudo-likelihood of a Markov network: each variable given all the others."""
 
 import functools
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from pgm_jax._src.inference.fields import running
-from pgm_jax._src.inference.fields.field import Field
-from pgm_jax._src.inference.fields.reductions import soft_maximum, summed
+from pgm_jax._src.data.evidence import Evidence
+from pgm_jax._src.engines.message_passing import batching
+from pgm_jax._src.engines.message_passing.field import Field
+from pgm_jax._src.engines.message_passing.layout import EdgeIndex, edge_index_of
+from pgm_jax._src.engines.message_passing.reductions import soft_maximum, summed
 from pgm_jax._src.inference.solver import Solver
-from pgm_jax._src.learning import faults
+from pgm_jax._src.learning import data_errors
 from pgm_jax._src.learning.counts import weighted_sum
 from pgm_jax._src.learning.dataset import Dataset, without
+from pgm_jax._src.lowering.networks import graph_of, lower
+from pgm_jax._src.model.base import Model
 from pgm_jax._src.model.markov_network import MarkovNetwork
 
 
-def check_pseudo_likelihood(model: Any, data: Dataset, solver: Solver | None) -> None:
+def check_pseudo_likelihood(model: Model, data: Dataset, solver: Solver | None) -> None:
     """Raise unless this fit can be made by pseudo-likelihood."""
     if not isinstance(model, MarkovNetwork):
         raise ValueError(
@@ -27,7 +31,7 @@ def check_pseudo_likelihood(model: Any, data: Dataset, solver: Solver | None) ->
     if solver is not None:
         raise ValueError("Pseudo-likelihood needs no inference. Leave the solver out.")
     remedy = "Fit the likelihood instead, with solver=pgm.BeliefPropagation()."
-    faults.refuse_gaps(data, "Pseudo-likelihood", remedy)
+    data_errors.refuse_gaps(data, "Pseudo-likelihood", remedy)
 
 
 def log_pseudo_likelihood(
@@ -40,14 +44,23 @@ def log_pseudo_likelihood(
     if data.split is not None:
         own = functools.partial(log_pseudo_likelihood, targets=targets)
         return data.summed(lambda rows, model: own(model, rows), model)
-    evidence, scored = data.evidence, np.append(model._schema.mask(targets or None), False)
-    unseen, given = without(evidence, evidence.keys(), promise=False), evidence._indices
-    task, graph = running.Task(_conditionals, None), model._graph(unseen)
-    each = running.run(task, graph, model, unseen, running.Given(scored, given))
+    evidence, scored = data.evidence, np.append(model.schema.mask(targets or None), False)
+    unseen, given = without(evidence, evidence.keys(), promise=False), evidence.index_array
+    each = _each_row(
+        edge_index_of(graph_of(model, unseen)), model, unseen, batching.Given(scored, given)
+    )
     return weighted_sum(data.weights, each)
 
 
-def _conditionals(_: None, field: Field, given: running.Given) -> Float[Array, " rows"]:
+@jax.jit
+def _each_row(
+    edge_index: EdgeIndex, model: MarkovNetwork, unseen: Evidence, given: batching.Given
+) -> Array:
+    work, lowered = batching.Work(_conditionals, None), lower(model, unseen)
+    return batching.run_tiles(work, edge_index, lowered, unseen.index_array, given)
+
+
+def _conditionals(_: None, field: Field, given: batching.Given) -> Float[Array, " rows"]:
     states = jnp.pad(given.rows, ((0, 1), (0, 0)))
     chosen = field.indicators(states)
     logs = field.finite().expected(chosen.astype(field.unary.dtype))

@@ -10,8 +10,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
-from pgm_jax._src.inference.exact.options import DEFAULT_MEMORY_BUDGET
-from pgm_jax._src.inference.exact.solvers import ExactSolver
+from pgm_jax._src.cache import cached
+from pgm_jax._src.engines.contraction.options import DEFAULT_MEMORY_BUDGET
+from pgm_jax._src.inference.networks.exact import ExactSolver
 from pgm_jax._src.inference.solver import Solver
 from pgm_jax._src.learning import loop
 from pgm_jax._src.learning.method import Oversight
@@ -39,7 +40,7 @@ def runs_that_fit(step: loop.StepFunction, problem: Any, state: loop.State, budg
     return max(budget // (2 * work + 3 * held), 1)
 
 
-_peak_bytes = functools.lru_cache(maxsize=16)(peak_bytes)
+_peak_bytes = cached(peak_bytes)
 
 
 def best_of(

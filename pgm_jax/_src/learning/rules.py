@@ -11,8 +11,9 @@ from jaxtyping import Array, Bool, Float
 
 from pgm_jax._src.data.variables import Names, name_of, names_of
 from pgm_jax._src.learning.naming import Parts, parts_called
-from pgm_jax._src.learning.networks import Network, groups_of, templates_of
+from pgm_jax._src.learning.networks import templates_of
 from pgm_jax._src.learning.prior_forms import check_general, check_named, suits, table_prior
+from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.model.markov_network import MarkovNetwork
 from pgm_jax._src.numerics.arrays import concrete
 from pgm_jax._src.numerics.gaussian.priors import Ridge
@@ -71,7 +72,7 @@ Named = Sequence[tuple[str, Any, Parts]]
 
 
 def _rules(network: Network, general: Any, named: Named, held: list[Parts], mode: bool) -> Rules:
-    layout, groups = network._structure.layout, groups_of(network)
+    layout, groups = network.structure.layout, network.structure.groups
     entries, frozen = np.zeros(layout.size, bool), {}
     for parts in held:
         for number in parts.tables:
@@ -93,7 +94,7 @@ def _rules(network: Network, general: Any, named: Named, held: list[Parts], mode
 
 def _entry_amounts(network: Network, general: Any, named: Named, mode: bool) -> Any:
     """The pseudocount or the penalty of each entry, if the prior concerns any."""
-    layout, undirected = network._structure.layout, isinstance(network, MarkovNetwork)
+    layout, undirected = network.structure.layout, isinstance(network, MarkovNetwork)
     if isinstance(general, Ridge):
         return general.strength if undirected else None
     if general is not None:
@@ -115,7 +116,7 @@ def _entry_amounts(network: Network, general: Any, named: Named, mode: bool) -> 
 def _treatments(
     network: Network, general: Any, named: Named, frozen: Mapping[tuple[int, int], set[str]]
 ) -> tuple[Treatment, ...]:
-    groups = groups_of(network)
+    groups = network.structure.groups
     if not groups:
         return ()
     templates, priors = templates_of(network), {}

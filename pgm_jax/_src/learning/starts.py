@@ -8,32 +8,29 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from pgm_jax._src.cache import cached
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import Discrete, shape_of
+from pgm_jax._src.learning.data_errors import failed
 from pgm_jax._src.learning.dataset import Dataset
-from pgm_jax._src.learning.faults import failed
-from pgm_jax._src.learning.guesses import completed
+from pgm_jax._src.learning.initialization import completed
 from pgm_jax._src.learning.maximization import maximized_stacks
-from pgm_jax._src.learning.method import Problem, all_finite
+from pgm_jax._src.learning.method import FitProblem, all_finite
 from pgm_jax._src.learning.network_statistics import RowWeights, counted, row_gaps
-from pgm_jax._src.learning.networks import (
-    Network,
-    groups_of,
-    log_entries,
-    stacks_of,
-    with_parameters,
-)
+from pgm_jax._src.learning.networks import log_entries, stacks_of, with_parameters
 from pgm_jax._src.learning.rules import Rules
-from pgm_jax._src.learning.shards import automatically
+from pgm_jax._src.model.base import Model
+from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.model.markov_network import MarkovNetwork
 from pgm_jax._src.model.packing import Layout
+from pgm_jax._src.numerics.sharding import automatically
 
 _ALIKE = 1e-6
 
 
 def starting_points(
-    model: Any, problem: Problem, numbers: Int[Array | np.ndarray, "*runs"] | None = None
+    model: Model, problem: FitProblem, numbers: Int[Array | np.ndarray, "*runs"] | None = None
 ) -> Any:
     """The starts with these numbers, stacked, or by default number 0. All others are random.
 
@@ -49,8 +46,8 @@ def starting_points(
 
 
 @jax.jit
-def _is_stuck(model: Any, problem: Problem) -> Bool[Array, ""]:
-    def marked(model: Any, problem: Problem) -> Array:
+def _is_stuck(model: Model, problem: FitProblem) -> Bool[Array, ""]:
+    def marked(model: Model, problem: FitProblem) -> Array:
         learner, data = problem.learner, problem.data
         tables = learner.rows(model, data.evidence, data.weights)
         marks = [_stuck(n, *own) for n, own in zip(learner.networks(model), tables, strict=True)]
@@ -60,7 +57,7 @@ def _is_stuck(model: Any, problem: Problem) -> Bool[Array, ""]:
 
 
 def _may_have_hidden(data: Dataset) -> bool:
-    keys, counting = data.evidence._keys, data.counting()
+    keys, counting = data.evidence.pattern, data.counting()
     for name in keys.names(~keys.observed):
         if (gaps := data.gaps(name)) is None or counting is None or gaps[counting].all():
             return True
@@ -68,11 +65,11 @@ def _may_have_hidden(data: Dataset) -> bool:
 
 
 @jax.jit
-def _drawn(model: Any, problem: Problem, numbers: Array) -> Any:
+def _drawn(model: Model, problem: FitProblem, numbers: Array) -> Any:
     return automatically(problem.data.split, _starts, model, problem, numbers)
 
 
-def _starts(model: Any, problem: Problem, numbers: Array) -> Any:
+def _starts(model: Model, problem: FitProblem, numbers: Array) -> Any:
     learner, data = problem.learner, problem.data
     networks, tables = learner.networks(model), learner.rows(model, data.evidence, data.weights)
 
@@ -96,26 +93,26 @@ def _redrawn(
     table_key: PRNGKeyArray,
     other_key: PRNGKeyArray,
 ) -> Network:
-    layout, columns = network._structure.layout, network._schema.columns
+    layout, columns = network.structure.layout, network.schema.columns
     stuck, stuck_reals = _stuck(network, rows, weights)
     entries, _, parents = _parent_axes(layout, isinstance(network, MarkovNetwork))
     chosen = jnp.full(layout.size, everything).at[entries].max(stuck[parents])
     draws = jnp.log(jax.random.uniform(table_key, (layout.size,), minval=0.05))
     if isinstance(network, MarkovNetwork):
-        draws = network._tables + (draws - draws.mean()) / 4
-    tables = jnp.where(chosen & layout.support & ~rules.frozen_entries, draws, network._tables)
+        draws = network.log_tables + (draws - draws.mean()) / 4
+    tables = jnp.where(chosen & layout.support & ~rules.frozen_entries, draws, network.log_tables)
     stacks = stacks_of(network)
     if any(treatment.closed_form for treatment in rules.treatments):
         statistics = counted(network, *completed(network, rows, weights, other_key))
         marks = stuck_reals | {name: stuck[column] for name, column in columns.items()}
-        wanted = [_wanted(network, group, marks) | everything for group in groups_of(network)]
+        wanted = [_wanted(network, group, marks) | everything for group in network.structure.groups]
         stacks = list(map(_either, wanted, maximized_stacks(network, statistics, rules), stacks))
     return with_parameters(network, tables, stacks)
 
 
-def _wanted(network: Any, group: Any, stuck: dict[str, Array]) -> Bool[Array, " owners"]:
+def _wanted(network: Network, group: Any, stuck: dict[str, Array]) -> Bool[Array, " owners"]:
     """Which owners of a group have a member with a parent that is stuck."""
-    marks = [[stuck[parent] for parent in network._structure.parents[n]] for n in group.names]
+    marks = [[stuck[parent] for parent in network.structure.parents[n]] for n in group.names]
     members = jnp.array(marks, bool).any(-1)
     return jnp.zeros(len(group.owner_names), bool).at[np.asarray(group.owners)].max(members)
 
@@ -126,28 +123,28 @@ def _either(wanted: Array, guess: CPD, current: CPD) -> CPD:
 
 
 def _stuck(
-    network: Any, rows: Evidence, weights: RowWeights
+    network: Network, rows: Evidence, weights: RowWeights
 ) -> tuple[Bool[Array, " columns"], dict[str, Array]]:
     """Which discrete and which real variables are never seen, and make no difference to a child."""
-    schema = network._schema
+    schema = network.schema
     counting: Any = sum(jax.tree.leaves(weights)) != 0
-    exempt = {*rows._log_likelihood, *(v.name for v in getattr(network, "inputs", ()))}
+    exempt = {*rows.log_likelihood, *(v.name for v in network.inputs)}
     stuck = np.array([v.cardinality > 1 and v.name not in exempt for v in schema.discrete], bool)
-    stuck = stuck & ~((rows._indices >= 0) & counting[:, None]).any(0)
+    stuck = stuck & ~((rows.index_array >= 0) & counting[:, None]).any(0)
     reals = {
         v.name: (v.name not in exempt) & ~(counting & ~row_gaps(rows, (v,))).any()
         for v in schema.reals
     }
-    layout = network._structure.layout
+    layout = network.structure.layout
     entries, partners, parents = _parent_axes(layout, isinstance(network, MarkovNetwork))
     logs = log_entries(network)
     stuck = stuck.at[parents].min(jnp.isclose(logs[entries], logs[partners], 0, _ALIKE))
-    for group, stack in zip(groups_of(network), stacks_of(network), strict=True):
+    for group, stack in zip(network.structure.groups, stacks_of(network), strict=True):
         ignored = [np.zeros(len(group.owner_names), bool)] * len(stack.parents)
         if stack._closed_form:
             ignored = jax.vmap(_ignored_parents)(stack)
         for child, owner in zip(group.names, group.owners, strict=True):
-            for parent, mark in zip(network._structure.parents[child], ignored, strict=True):
+            for parent, mark in zip(network.structure.parents[child], ignored, strict=True):
                 if parent in reals:
                     reals[parent] &= mark[owner]
                 else:
@@ -155,7 +152,7 @@ def _stuck(
     return stuck, reals
 
 
-@functools.lru_cache(maxsize=64)
+@cached
 def _parent_axes(layout: Layout, undirected: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each entry and parent: the entry, that with the parent in state 0, and the parent.
 

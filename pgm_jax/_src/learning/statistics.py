@@ -11,20 +11,21 @@ from jaxtyping import Array, Bool
 
 from pgm_jax._src.data.variables import Names, name_of
 from pgm_jax._src.errors import IntractableError
-from pgm_jax._src.inference.solver import Key, Solver
-from pgm_jax._src.inference.verbs import chosen
-from pgm_jax._src.learning import faults
+from pgm_jax._src.inference.solver import Solver
+from pgm_jax._src.inference.verbs import solver_for
+from pgm_jax._src.learning import data_errors
 from pgm_jax._src.learning.counts import exact
-from pgm_jax._src.learning.dataset import Dataset, inferred
-from pgm_jax._src.learning.learner import counted_parts, expected_parts, learner_for
+from pgm_jax._src.learning.dataset import Dataset, run_inference
+from pgm_jax._src.learning.learners import counted_parts, expected_parts, learner_for
 from pgm_jax._src.learning.maximization import meets_zero
 from pgm_jax._src.learning.method import all_finite
 from pgm_jax._src.learning.network_statistics import NetworkStatistics
-from pgm_jax._src.learning.shards import unplaced
+from pgm_jax._src.lowering.query import Key
 from pgm_jax._src.model.base import Model
 from pgm_jax._src.model.markov_network import MarkovStructure
+from pgm_jax._src.numerics.device import sum_tiles
+from pgm_jax._src.numerics.sharding import unplaced
 from pgm_jax._src.numerics.tally import Tally
-from pgm_jax._src.numerics.tiles import over_tiles
 
 
 @final
@@ -104,30 +105,30 @@ def statistics(
     >>> print(both["side"])
     [1.5 3.5]
     """
-    chosen(model, solver)
+    solver_for(model, solver)
     dataset = Dataset.of(model, data, weights)
     complete = dataset.complete()
     if complete:
         found = counted_statistics(model, dataset)
     else:
         task = _either_statistics if complete is None else _expected_statistics
-        found = inferred(lambda rows: task(model, rows, solver, key), model, dataset)
-    if faults.failed(found.ok):
-        faults.refuse_data(model, dataset, solver, key, structural=bool(complete))
+        found = run_inference(lambda rows: task(model, rows, solver, key), model, dataset)
+    if data_errors.failed(found.ok):
+        data_errors.refuse_data(model, dataset, solver, key, structural=bool(complete))
     return found if dataset.split is None else unplaced(found)
 
 
 def statistics_of(model: Model, data: Statistics, weights: Any) -> Statistics:
     """Check that statistics given in place of data belong to this model."""
     networks = learner_for(model).networks(model)
-    if data._structures != tuple(network._structure for network in networks):
+    if data._structures != tuple(network.structure for network in networks):
         raise ValueError(
             "These statistics are of a model with other variables, edges, ties or structural "
             "zeros. Compute them with pgm.statistics(model, data) for this one."
         )
     if weights is not None:
         raise ValueError("Statistics are already summed. Give the weights to pgm.statistics.")
-    if faults.failed(data.ok):
+    if data_errors.failed(data.ok):
         raise ValueError(
             "These statistics have ok=False. Compute them outside jit to find the row."
         )
@@ -166,12 +167,12 @@ def _assembled(
     networks = learner_for(model).networks(model)
     for network, part in zip(networks, parts, strict=True):
         ok &= ~meets_zero(network, part) & all_finite(part)
-    structures = tuple(network._structure for network in networks)
+    structures = tuple(network.structure for network in networks)
     return Statistics(structures, parts, data.summed(_total_weight), ok & data.valid_weights)
 
 
 def _total_weight(data: Dataset) -> Tally:
-    return over_tiles(lambda _, w: (Tally.of(w.sum()), None), None, data.weights, 2**16)[0]
+    return sum_tiles(lambda _, w: (Tally.of(w.sum()), None), None, data.weights, 2**16)[0]
 
 
 @jax.jit

@@ -12,25 +12,28 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from pgm_jax._src.data.encoding import all_keys
+from pgm_jax._src.data.encoding import any_pattern
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import Discrete, Names, Real, names_of, shape_of
-from pgm_jax._src.inference.solver import Key, Solver
-from pgm_jax._src.inference.temporal.belief import Question
-from pgm_jax._src.inference.temporal.discrete.solver import ForwardBackward
-from pgm_jax._src.inference.temporal.gaussian.solver import Kalman
-from pgm_jax._src.inference.verbs import chosen
-from pgm_jax._src.learning.learner import Learner, learner_for
-from pgm_jax._src.learning.network_statistics import Network, NetworkStatistics, RowWeights
-from pgm_jax._src.model.dynamic.chain import Term, chain_of, flat, row_parents
-from pgm_jax._src.model.dynamic.gaussian import places
+from pgm_jax._src.inference.sequences.belief import Question
+from pgm_jax._src.inference.sequences.forward_backward import ForwardBackward
+from pgm_jax._src.inference.sequences.kalman import Kalman
+from pgm_jax._src.inference.solver import Solver
+from pgm_jax._src.inference.verbs import solver_for
+from pgm_jax._src.learning.learner import Learner
+from pgm_jax._src.learning.network_statistics import NetworkStatistics, RowWeights
+from pgm_jax._src.lowering.query import Key
+from pgm_jax._src.lowering.sequences.chain import Term, chain_of, flat, row_parents
+from pgm_jax._src.lowering.sequences.gaussian import places
+from pgm_jax._src.lowering.sequences.steps import Steps, Values, blank, missing, steps_of
+from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
-from pgm_jax._src.model.dynamic.steps import Steps, Values, blank, masked, missing, steps_of
 from pgm_jax._src.model.dynamic.template import INITIAL, Rule
+from pgm_jax._src.numerics.arrays import masked
+from pgm_jax._src.numerics.device import sum_tiles
 from pgm_jax._src.numerics.gaussian.moments import Moments
 from pgm_jax._src.numerics.leaves import built
 from pgm_jax._src.numerics.tally import Tally
-from pgm_jax._src.numerics.tiles import over_tiles
 
 _MOST_ROWS = 2**14
 """Bounds the length of a plain float sum."""
@@ -40,18 +43,18 @@ Found = list[tuple[str, Any]]
 
 
 @final
-class SequenceLearner(Learner):
+class SequenceLearner(Learner[DynamicNetwork]):
     """A step is a row of the one network that holds all of a dynamic network's parameters."""
 
-    def networks(self, model: Any) -> tuple[Network, ...]:
-        return (model._network,)
+    def networks(self, model: DynamicNetwork) -> tuple[Network, ...]:
+        return (model.network,)
 
-    def rebuilt(self, model: Any, networks: Sequence[Any]) -> Any:
-        return built(DynamicNetwork, _template=model._template, _network=networks[0])
+    def rebuilt(self, model: DynamicNetwork, networks: Sequence[Any]) -> Any:
+        return built(DynamicNetwork, template=model.template, network=networks[0])
 
-    def frozen_names(self, model: Any, frozen: Names) -> Names:
+    def frozen_names(self, model: DynamicNetwork, frozen: Names) -> Names:
         """`"x"` stands for both distributions of `x`, and `"x.step"` and `"x.initial"` for one."""
-        template, found = model._template, []
+        template, found = model.template, []
         for name in names_of(frozen):
             owners = [n for n in template.step_names if f"{name}.".startswith(f"{n}.")]
             owner = max(owners, key=len, default=name)
@@ -63,12 +66,12 @@ class SequenceLearner(Learner):
         return found
 
     def rows(
-        self, model: Any, data: Evidence, weights: Array
+        self, model: DynamicNetwork, data: Evidence, weights: Array
     ) -> tuple[tuple[Evidence, RowWeights], ...]:
-        if data._packing is not None:
-            groups = [self.rows(model, group, weights[own]) for own, group in data._groups()]
+        if data.packing is not None:
+            groups = [self.rows(model, group, weights[own]) for own, group in data.groups()]
             return jax.tree.map(lambda *parts: jnp.concatenate(parts), *groups)
-        template, schema = model._template, model._network._schema
+        template, schema = model.template, model.network.schema
         steps = steps_of(template, data)
         values = steps.values | {n + INITIAL: steps.values[n] for n in template.initial_names}
         values |= {
@@ -76,7 +79,7 @@ class SequenceLearner(Learner):
         }
         columns = [flat(values[variable.name])[:, None] for variable in schema.discrete]
         rows = Evidence(
-            all_keys(schema),
+            any_pattern(schema),
             jnp.concatenate([jnp.zeros((steps.active.size, 0), jnp.int32), *columns], 1),
             {variable.name: flat(values[variable.name]) for variable in schema.reals},
             {name: flat(soft) for name, soft in steps.soft.items()},
@@ -86,44 +89,41 @@ class SequenceLearner(Learner):
         return ((rows, {"": flat(jnp.where(steps.active, weights, 0))} | own),)
 
     def expected(
-        self, model: Any, data: Evidence, weights: Array, solver: Solver | None, key: Key
+        self, model: DynamicNetwork, data: Evidence, weights: Array, solver: Solver | None, key: Key
     ) -> tuple[tuple[NetworkStatistics, ...], Float[Array, " batch"]]:
-        if (packing := data._packing) is not None:
+        if (packing := data.packing) is not None:
             groups = [
-                self.expected(model, g, weights[own], solver, key) for own, g in data._groups()
+                self.expected(model, g, weights[own], solver, key) for own, g in data.groups()
             ]
             total = functools.reduce(operator.add, (statistics for (statistics,), _ in groups))
             return (total,), packing.in_order(
-                [each for _, each in groups], jnp.asarray(data._lengths)
+                [each for _, each in groups], jnp.asarray(data.lengths)
             )
-        solver, network = chosen(model, solver), model._network
+        solver, network = solver_for(model, solver), model.network
         if not isinstance(solver, ForwardBackward | Kalman):
             raise ValueError(
                 f"{type(solver).__name__} gives no expected statistics of a DynamicNetwork. "
                 "Leave the solver out, or use pgm.Gradient()."
             )
         solver._checked(model, data, key)
-        steps = steps_of(model._template, data)
+        steps = steps_of(model.template, data)
         expectation: Any = _by_kalman if isinstance(solver, Kalman) else _by_forward_backward
         found, each = expectation(solver, model, steps, weights)
-        counts, summaries = jnp.zeros_like(network._tables), {}
+        counts, summaries = jnp.zeros_like(network.log_tables), {}
         for name, part in found:
-            if (number := network._structure.tables.get(name)) is not None:
-                counts = counts.at[network._structure.layout.place(number)].add(part.ravel())
+            if (number := network.structure.tables.get(name)) is not None:
+                counts = counts.at[network.structure.layout.place(number)].add(part.ravel())
             else:
                 summaries[name] = summaries[name] + part if name in summaries else part
         statistics = NetworkStatistics.by_name(network, counts, summaries)
         return (statistics,), jnp.where(steps.valid, each, -jnp.inf)
 
 
-learner_for.register(DynamicNetwork, lambda _: SequenceLearner())
-
-
 def _step_weights(
     model: DynamicNetwork, steps: Steps, key: str, weights: Array
 ) -> Float[Array, "time batch"]:
     """The weight of each step to which this distribution applies."""
-    template, opening = model._template, np.arange(len(steps.active))[:, None] == 0
+    template, opening = model.template, np.arange(len(steps.active))[:, None] == 0
     first, later = (
         any(rule.key == key for rule in rules) for rules in (template.first, template.later)
     )
@@ -161,7 +161,7 @@ def _summarized(
     values: Values,
     steps: Steps,
 ) -> Found:
-    cpd, tabled = model._network[rule.key], rule.key in model._network._structure.tables
+    cpd, tabled = model.network[rule.key], rule.key in model.network.structure.tables
     if not (tabled or cpd._closed_form):
         return []
     if isinstance(rule.child, Discrete):
@@ -185,7 +185,7 @@ def _in_tiles(
     def tile(own: Any, fresh: Array) -> tuple[Any, None]:
         return summarize(*own[0], masked(fresh > 0, own[1], 0)), None
 
-    return over_tiles(tile, (rows, shares), jnp.ones(len(shares)), most)[0]
+    return sum_tiles(tile, (rows, shares), jnp.ones(len(shares)), most)[0]
 
 
 def _counts(cpd: Any, rule: Rule, scope: tuple[str, ...], shares: Array, values: Values) -> Array:
@@ -213,7 +213,7 @@ def _counts(cpd: Any, rule: Rule, scope: tuple[str, ...], shares: Array, values:
 def _by_kalman(
     solver: Kalman, model: DynamicNetwork, steps: Steps, weights: Array
 ) -> tuple[Found, Array]:
-    template = model._template
+    template = model.template
     reals = [
         v for v in (*model.variables, *(v.prev for v in template.carried)) if isinstance(v, Real)
     ]
@@ -222,7 +222,7 @@ def _by_kalman(
     )
     found = []
     for rule in dict.fromkeys((*template.first, *template.later)):
-        cpd, name = model._network[rule.key], rule.child.name
+        cpd, name = model.network[rule.key], rule.child.name
         if not cpd._closed_form:
             continue
         shares = _step_weights(model, steps, rule.key, weights)

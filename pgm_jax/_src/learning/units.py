@@ -16,12 +16,14 @@ from jaxtyping import Array, Float
 
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import Real
-from pgm_jax._src.learning.method import Problem
+from pgm_jax._src.learning.method import FitProblem
 from pgm_jax._src.learning.network_statistics import RowWeights
-from pgm_jax._src.learning.networks import groups_of, stacks_of, with_parameters
-from pgm_jax._src.learning.shards import automatically
-from pgm_jax._src.model.linear_gaussian import LinearGaussian
+from pgm_jax._src.learning.networks import stacks_of, with_parameters
+from pgm_jax._src.model.base import Model
+from pgm_jax._src.model.bayesian_network import Network
+from pgm_jax._src.model.cpds.linear_gaussian import LinearGaussian
 from pgm_jax._src.numerics.families.normal import Gaussian
+from pgm_jax._src.numerics.sharding import automatically
 
 _LEAST_SPREAD = 1e-6
 """As a share of the mean. Below it a column is a constant, but for rounding."""
@@ -38,19 +40,21 @@ AllUnits = tuple[tuple[Units | None, ...], ...]
 """By network and by group, or None for a group that is not Gaussian."""
 
 
-def measured(model: Any, problem: Problem) -> AllUnits | None:
+def measured(model: Model, problem: FitProblem) -> AllUnits | None:
     """The units of the data, if any distribution is Gaussian. Those of a hidden variable are 1."""
-    groups = [group for network in problem.learner.networks(model) for group in groups_of(network)]
+    groups = [
+        group for network in problem.learner.networks(model) for group in network.structure.groups
+    ]
     return _measured(model, problem) if any(map(_is_gaussian, groups)) else None
 
 
 @jax.jit
-def _measured(model: Any, problem: Problem) -> AllUnits:
-    def measure(model: Any, problem: Problem) -> AllUnits:
+def _measured(model: Model, problem: FitProblem) -> AllUnits:
+    def measure(model: Model, problem: FitProblem) -> AllUnits:
         learner, data = problem.learner, problem.data
         tables = learner.rows(model, data.evidence, data.weights)
         return tuple(
-            tuple(_units(n, g, *own) if _is_gaussian(g) else None for g in groups_of(n))
+            tuple(_units(n, g, *own) if _is_gaussian(g) else None for g in n.structure.groups)
             for n, own in zip(learner.networks(model), tables, strict=True)
         )
 
@@ -62,11 +66,11 @@ def _is_gaussian(group: Any) -> bool:
     return isinstance(getattr(cpd, "distribution", cpd), LinearGaussian | Gaussian)
 
 
-def _units(network: Any, group: Any, rows: Evidence, weights: RowWeights) -> Units:
+def _units(network: Network, group: Any, rows: Evidence, weights: RowWeights) -> Units:
     counting: Any = sum(jax.tree.leaves(weights)) != 0
 
     def columns(child: str) -> Array:
-        family = (network._schema[name] for name in (*network._structure.parents[child], child))
+        family = (network.schema[name] for name in (*network.structure.parents[child], child))
         parts = [
             rows[v].reshape(-1, v.size) if v in rows else jnp.full((len(counting), v.size), jnp.nan)
             for v in family
@@ -80,7 +84,7 @@ def _units(network: Any, group: Any, rows: Evidence, weights: RowWeights) -> Uni
     return Units(centres, jnp.where(spreads > _LEAST_SPREAD * abs(centres), spreads, 1))
 
 
-def stretched(problem: Problem, units: AllUnits, step: Any, about: Any = None) -> Any:
+def stretched(problem: FitProblem, units: AllUnits, step: Any, about: Any = None) -> Any:
     """A step of the model's parameters, from one in which every variable is standardised.
 
     With `about`, a model, each child is measured by its noise there and not by its whole spread.
@@ -89,7 +93,7 @@ def stretched(problem: Problem, units: AllUnits, step: Any, about: Any = None) -
     for number, (network, own) in enumerate(zip(learner.networks(step), units, strict=True)):
         noises = [None] * len(own) if about is None else stacks_of(learner.networks(about)[number])
         stacks = list(map(_stretched, stacks_of(network), own, noises))
-        found.append(with_parameters(network, network._tables, stacks))
+        found.append(with_parameters(network, network.log_tables, stacks))
     return learner.rebuilt(step, found)
 
 
@@ -115,7 +119,7 @@ def _stretched(step: Any, units: Units | None, about: Any) -> Any:
     return step._with(_weights=weights.reshape(step.weights.shape), _bias=bias.reshape(shift.shape))
 
 
-def resolution(problem: Problem, units: AllUnits | None, model: Any) -> Float[Array, ""]:
+def resolution(problem: FitProblem, units: AllUnits | None, model: Model) -> Float[Array, ""]:
     """The coarsest rounding of any Gaussian mean, in units of its noise.
 
     Far from zero a mean moves in steps of this size, so no derivative can be brought below it.

@@ -1,1 +1,1 @@
-"""Factors, conditional distributions, models and their lowered form."""
+"""The three kinds of model, and how they hold their parameters. Read `cpd.py` first."""

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 
@@ -11,20 +11,35 @@ from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.indexed import encode_indexed, with_index_leaf
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import Names, Variable
-from pgm_jax._src.model.lowered import FactorGraph, Lowered
 from pgm_jax._src.printing import Printable
 
 
 class Model(Printable, eqx.Module):
     """An immutable pytree whose leaves are finite, unconstrained parameters."""
 
-    @property
-    @abc.abstractmethod
-    def _schema(self) -> Schema: ...
+    _internal: ClassVar = (
+        "check_single",
+        "is_hybrid",
+        "is_normalized",
+        "log_offset",
+        "log_tables",
+        "network",
+        "schema",
+        "stacks",
+        "structure",
+        "table_array",
+        "table_leaf",
+        "template",
+    )
+    """What the layers share of any kind of model. It is not public, and the reference omits it."""
 
     @property
     @abc.abstractmethod
-    def _normalized(self) -> bool:
+    def schema(self) -> Schema: ...
+
+    @property
+    @abc.abstractmethod
+    def is_normalized(self) -> bool:
         """Whether the joint sums to one as it stands."""
 
     @property
@@ -32,22 +47,27 @@ class Model(Printable, eqx.Module):
     def num_parameters(self) -> int:
         """The number of free parameters."""
 
-    def _check_single(self) -> None:
+    def check_single(self) -> None:
         """Refuse a stack of models, such as `vmap` returns."""
 
     @property
-    def _log_offset(self) -> float:
+    def log_offset(self) -> float:
         """The log of a constant factor that is kept apart from the tables, and from solvers."""
         return 0.0
 
     @property
     def variables(self) -> tuple[Variable, ...]:
         """The variables, in the order in which they were declared."""
-        return self._schema.variables
+        return self.schema.variables
+
+    @property
+    def inputs(self) -> tuple[Variable, ...]:
+        """The variables that are conditioned on and have no distribution."""
+        return ()
 
     def variable(self, name: str) -> Variable:
         """The variable of this name."""
-        return self._schema[name]
+        return self.schema[name]
 
     def encode(
         self,
@@ -76,7 +96,7 @@ class Model(Printable, eqx.Module):
         0.1628
         """
         evidence = encode_indexed(
-            self._schema, values, log_likelihood, observed=observed, indices=indices
+            self.schema, values, log_likelihood, observed=observed, indices=indices
         )
         return with_index_leaf(evidence, values)
 
@@ -86,16 +106,13 @@ class Model(Printable, eqx.Module):
         Labels have the types in which they were given, and a missing one is None.
         This runs on the host, so not under `jit`.
         """
-        return decode(self.encode(evidence)._padded())
+        return decode(self.encode(evidence).padded())
 
 
 class FactorModel(Model):
     """A model with a fixed set of variables, which lowers to one factor graph."""
 
-    @abc.abstractmethod
-    def _graph(self, evidence: Evidence) -> FactorGraph:
-        """The graph that `_lower` gives, found without any array operation."""
-
-    @abc.abstractmethod
-    def _lower(self, evidence: Evidence) -> Lowered:
-        """The factors over the discrete variables. Hard evidence on those is not applied."""
+    @property
+    def is_hybrid(self) -> bool:
+        """Whether it is more than tables."""
+        return False

@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from pgm_jax._src.data.discovery import variables_from_data
-from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.schema import Schema, UnknownNameError
 from pgm_jax._src.data.states import state_indices
 from pgm_jax._src.data.variables import (
@@ -24,23 +23,21 @@ from pgm_jax._src.data.variables import (
     shape_of,
     whole_name,
 )
-from pgm_jax._src.model import lowered, markov_network, zeros
+from pgm_jax._src.messages import listed
+from pgm_jax._src.model import markov_network, zeros
 from pgm_jax._src.model.base import FactorModel
 from pgm_jax._src.model.cpd import CPD
-from pgm_jax._src.model.directed_structure import DirectedStructure, Family, family_schema
-from pgm_jax._src.model.linear_gaussian import LinearGaussian
-from pgm_jax._src.model.lowering import arrangement_for, lowered_with, lowering
-from pgm_jax._src.model.packing import Block, Layout, PackedTables, on_host, pack, table_at
-from pgm_jax._src.model.plates import carving, unrolling
-from pgm_jax._src.model.plates import lowering as plated
+from pgm_jax._src.model.cpds.linear_gaussian import LinearGaussian
+from pgm_jax._src.model.cpds.table import Table
+from pgm_jax._src.model.directed_structure import ChildAndParents, DirectedStructure, family_schema
+from pgm_jax._src.model.packing import Layout, PackedTable, PackedTables, on_host, pack, table_at
+from pgm_jax._src.model.plates import slices, unrolling
 from pgm_jax._src.model.plates.sites import Link, Site, unused
 from pgm_jax._src.model.plates.structure import PlatedStructure, template_inputs
 from pgm_jax._src.model.stacking import Member, stacked
-from pgm_jax._src.model.table import Table
 from pgm_jax._src.numerics.arrays import concrete
 from pgm_jax._src.numerics.leaves import built
 from pgm_jax._src.static import Mask
-from pgm_jax._src.wording import listed
 
 
 @final
@@ -64,8 +61,8 @@ class BayesianNetwork(PackedTables, FactorModel):
     [0.308 0.692]
     """
 
-    _structure: Any = eqx.field(static=True)
-    _table_array: Float[Array, " entries"]
+    structure: Any = eqx.field(static=True)
+    table_array: Float[Array, " entries"]
     _parameters: Float[Array, " entries"] | None
     _modules: tuple[CPD, ...]
 
@@ -120,24 +117,24 @@ class BayesianNetwork(PackedTables, FactorModel):
         return cls(cpds, inputs=[found[name] for name in given])
 
     @property
-    def _schema(self) -> Schema:
-        return self._structure.schema
+    def schema(self) -> Schema:
+        return self.structure.schema
 
     @property
-    def _normalized(self) -> bool:
+    def is_normalized(self) -> bool:
         return True
 
     @property
     def inputs(self) -> tuple[Variable, ...]:
         """The variables that are conditioned on and have no distribution."""
-        return self._structure.inputs
+        return self.structure.inputs
 
     @property
     def edges(self) -> tuple[tuple[str, str], ...]:
         """The names of each (parent, child)."""
-        families = self._structure.parents.items()
+        families = self.structure.parents.items()
         edges = ((parent, child) for child, parents in families for parent in parents)
-        if self._schema.plated:
+        if self.schema.plated:
             edges = {(whole_name(parent), whole_name(child)): None for parent, child in edges}
         return tuple(edges)
 
@@ -145,14 +142,14 @@ class BayesianNetwork(PackedTables, FactorModel):
     def cpds(self) -> tuple[CPD, ...]:
         """The distributions, in the order of `variables`."""
         leaves = self._host_leaves()
-        return tuple(self._cpd(name, *leaves) for name in self._structure.parents)
+        return tuple(self._cpd(name, *leaves) for name in self.structure.parents)
 
     @property
     def num_parameters(self) -> int:
         """The number of free parameters. Tied ones count once."""
-        spans = self._structure.layout.spans
+        spans = self.structure.layout.spans
         in_tables = sum((stop - start) // length * (length - 1) for length, start, stop in spans)
-        groups = self._structure.groups
+        groups = self.structure.groups
         return in_tables + sum(
             len(group.owner_names) * self[group.names[0]].num_parameters for group in groups
         )
@@ -173,11 +170,11 @@ class BayesianNetwork(PackedTables, FactorModel):
         >>> round(float(jax.grad(cancer)(0.5)), 4)
         0.09
         """
-        parts = {name: self._held(name) for name in self._structure.parents}
+        parts = {name: self._held(name) for name in self.structure.parents}
         for cpd in cpds:
             part = _part(cpd)
-            if self._distributed(cpd.child)._whole._plates:
-                rest = ((old, carving.without(_scope(old), cpd.child)) for old in parts.values())
+            if self._distributed(cpd.child).whole.plate_axes:
+                rest = ((old, slices.without(_scope(old), cpd.child)) for old in parts.values())
                 parts = {s[-1].name: _rescoped(old, s, old.tie) for old, s in rest if s}
             parts[cpd.child.name] = part
         return self._rebuilt(parts.values(), self.variables)
@@ -195,11 +192,11 @@ class BayesianNetwork(PackedTables, FactorModel):
         for name, value in values.items():
             variable = self._distributed(name)
             if isinstance(variable, Real):
-                each = carving.by_value(variable, value)
+                each = slices.by_value(variable, value)
                 fixed += [LinearGaussian(part, bias=own, cov=0.0) for part, own in each]
                 continue
             states, _ = state_indices(variable, value, indices=indices)
-            for part, state in carving.by_value(variable, states):
+            for part, state in slices.by_value(variable, states):
                 if state.shape or ((known := concrete(state)) is not None and known < 0):
                     raise ValueError(f"do takes one state for {part.name!r}, not {value!r}.")
                 probs = (state == np.arange(variable.cardinality)).astype(float)
@@ -212,47 +209,47 @@ class BayesianNetwork(PackedTables, FactorModel):
 
     def to_markov_network(self) -> markov_network.MarkovNetwork:
         """The same distribution, with each table as a factor named after its child."""
-        self._check_single()
-        if self._hybrid:
-            name = next(iter(self._structure.places), None) or self.inputs[0].name
+        self.check_single()
+        if self.is_hybrid:
+            name = next(iter(self.structure.places), None) or self.inputs[0].name
             raise ValueError(f"A Markov network needs a Table for each variable, as for {name!r}.")
-        layout = self._structure.layout
-        logs = jnp.where(layout.support, layout.log_probs(self._table_leaf), 0)
-        tables = self._table_leaf.updated(~zeros.open_zeros(self._table_leaf), logs)
-        names = list(map(str, self._structure.tables))
-        if self._schema.plated:
-            layout = Layout(self._schema, [self._held(name) for name in names])
-        structure = markov_network.MarkovStructure(self._schema, layout, names)
+        layout = self.structure.layout
+        logs = jnp.where(layout.support, layout.log_probs(self.table_leaf), 0)
+        tables = self.table_leaf.updated(~zeros.open_zeros(self.table_leaf), logs)
+        names = list(map(str, self.structure.tables))
+        if self.schema.plated:
+            layout = Layout(self.schema, [self._held(name) for name in names])
+        structure = markov_network.MarkovStructure(self.schema, layout, names)
         return markov_network.assembled(structure, tables.joined())
 
     def _distributed(self, variable: str | Variable) -> Any:
         """A variable or a slice that is no input."""
-        if (found := self._schema[variable])._whole in self.inputs:
+        if (found := self.schema[variable]).whole in self.inputs:
             raise UnknownNameError(f"{found.name!r} is an input, so has no distribution.")
         return found
 
     def _child(self, variable: str | Variable) -> str:
-        if (name := name_of(variable)) in self._structure.parents:
+        if (name := name_of(variable)) in self.structure.parents:
             return name
-        if (found := self._distributed(variable)).name in self._structure.parents:
+        if (found := self._distributed(variable)).name in self.structure.parents:
             return found.name
-        own = [child for child in self._structure.parents if whole_name(child) == found._whole.name]
+        own = [child for child in self.structure.parents if whole_name(child) == found.whole.name]
         raise UnknownNameError(f"{name!r} is not the child of one distribution. Use {listed(own)}.")
 
     @property
-    def _template(self) -> "BayesianNetwork":
+    def template(self) -> "BayesianNetwork":
         """One repeat of each distribution, around the same parameters."""
-        return self._with_structure(self._structure.template)
+        return self._with_structure(self.structure.template)
 
     def _with_structure(self, structure: Any) -> "BayesianNetwork":
-        leaves = {name: getattr(self, name) for name in ("_table_array", "_parameters", "_modules")}
-        return built(BayesianNetwork, _structure=structure, **leaves)
+        leaves = {name: getattr(self, name) for name in ("table_array", "_parameters", "_modules")}
+        return built(BayesianNetwork, structure=structure, **leaves)
 
     def _rewired(
         self, sites: Sequence[Site], links: Sequence[Link], variables: Sequence[Variable]
     ) -> "BayesianNetwork":
         """A network of these distributions. Any of the variables that is no child is an input."""
-        held = {name: self._held(name) for name in self._structure.parents}
+        held = {name: self._held(name) for name in self.structure.parents}
         olds, taken = list(held.values()), {part.tie for part in held.values()}
         ties = [part.tie or unused(str(name), taken) for name, part in held.items()]
         parts = [
@@ -263,20 +260,20 @@ class BayesianNetwork(PackedTables, FactorModel):
         return self._rebuilt(parts, variables)
 
     def _rebuilt(
-        self, parts: Iterable[Block | Member], variables: Sequence[Variable]
+        self, parts: Iterable[PackedTable | Member], variables: Sequence[Variable]
     ) -> "BayesianNetwork":
-        self._check_single()
+        self.check_single()
         places = {variable.name: place for place, variable in enumerate(variables)}
         parts = sorted(parts, key=lambda part: places[whole_name(_scope(part)[-1].name)])
         children = {whole_name(_scope(part)[-1].name) for part in parts}
         inputs = [variable for variable in variables if variable.name not in children]
-        return built(BayesianNetwork, **_joined(parts, inputs, self._table_array, self._parameters))
+        return built(BayesianNetwork, **_joined(parts, inputs, self.table_array, self._parameters))
 
     def _held(self, name: str) -> Any:
-        """A distribution as it stands, as a `Block` or a `Member` to be packed again."""
-        structure = self._structure
+        """A distribution as it stands, as a `PackedTable` or a `Member` to be packed again."""
+        structure = self.structure
         if structure.schema.plated:
-            part = self._template._held(str(name))
+            part = self.template._held(str(name))
             return _rescoped(part, structure.scopes[name], part.tie)
         if name in structure.tables:
             return structure.layout.block(structure.tables[name])
@@ -284,12 +281,12 @@ class BayesianNetwork(PackedTables, FactorModel):
         group, parents = structure.groups[number], structure.parents[name]
         packed = group.kind.template._packed
         values = group.place(group.owners[position]) if packed else self._modules[group.start]
-        scope = tuple(self._schema[parent] for parent in parents)
-        return Member(self._schema[name], scope, group.ties[position], group.kind, values, False)
+        scope = tuple(self.schema[parent] for parent in parents)
+        return Member(self.schema[name], scope, group.ties[position], group.kind, values, False)
 
     def _host_leaves(self) -> list[Any]:
         """The flat arrays, on the host unless they are traced, where a slice is not a copy."""
-        leaves = self._table_array, self._parameters
+        leaves = self.table_array, self._parameters
         return [leaf if (known := concrete(leaf)) is None else known for leaf in leaves]
 
     def _cpd(self, name: str, tables: Any, parameters: Any) -> CPD:
@@ -309,18 +306,18 @@ class BayesianNetwork(PackedTables, FactorModel):
         )
 
     @property
-    def _hybrid(self) -> bool:
+    def is_hybrid(self) -> bool:
         """Whether it is more than tables."""
-        return bool(self._structure.groups or self.inputs)
+        return bool(self.structure.groups or self.inputs)
 
     @property
-    def _stacks(self) -> tuple[Any, ...]:
+    def stacks(self) -> tuple[Any, ...]:
         """For each group, one nameless CPD whose leaves lead with an axis for the owners."""
-        return tuple(g.stack(self._parameters, self._modules) for g in self._structure.groups)
+        return tuple(g.stack(self._parameters, self._modules) for g in self.structure.groups)
 
     def _with_stacks(self, stacks: Sequence[Any]) -> "BayesianNetwork":
         flat, modules = [], []
-        for group, stack in zip(self._structure.groups, stacks, strict=True):
+        for group, stack in zip(self.structure.groups, stacks, strict=True):
             if stack._packed:
                 count = len(group.owner_names)
                 leaves = [x.reshape(count, x.size // count) for x in jax.tree.leaves(stack)]
@@ -329,8 +326,8 @@ class BayesianNetwork(PackedTables, FactorModel):
                 modules.append(jax.tree.map(lambda leaf: leaf[0], stack))
         return built(
             BayesianNetwork,
-            _structure=self._structure,
-            _table_array=self._table_array,
+            structure=self.structure,
+            table_array=self.table_array,
             _parameters=jnp.concatenate(flat) if flat else None,
             _modules=tuple(modules),
         )
@@ -339,33 +336,19 @@ class BayesianNetwork(PackedTables, FactorModel):
         """The same tree with boolean leaves, true in these CPDs and parts such as "y.weights"."""
         mask = jax.tree.map(lambda leaf: np.zeros(leaf.shape, bool), self)
         for entry in names:
-            whole = entry in self._schema.by_name or "." not in entry
+            whole = entry in self.schema.by_name or "." not in entry
             name, _, part = (entry, "", None) if whole else entry.rpartition(".")
             held = mask._held(self._child(name))
-            cpd = self[name] if isinstance(held, Block) else held.kind.template
+            cpd = self[name] if isinstance(held, PackedTable) else held.kind.template
             chosen = jax.tree.leaves(cpd._mask(part))
-            if isinstance(held, Block):
-                mask._table_leaf.values[held.values] |= chosen[0].ravel()
+            if isinstance(held, PackedTable):
+                mask.table_leaf.values[held.values] |= chosen[0].ravel()
             elif isinstance(held.values, slice):
                 mask._parameters[held.values] |= np.concatenate([x.ravel() for x in chosen])
             else:
                 for leaf, x in zip(jax.tree.leaves(held.values), chosen, strict=True):
                     leaf |= x
         return mask
-
-    def _graph(self, evidence: Evidence) -> lowered.FactorGraph:
-        if self._schema.plated:
-            return plated.graph(self, evidence)
-        if self._hybrid:
-            return lowering(arrangement_for(self, evidence), ()).graph
-        return lowered.with_soft_evidence(self._structure.graph, evidence)
-
-    def _lower(self, evidence: Evidence) -> lowered.Lowered:
-        if self._schema.plated:
-            return plated.lower(self, evidence)
-        if self._hybrid:
-            return lowering(arrangement_for(self, evidence), ()).lower(self, evidence)
-        return lowered_with(self, self._graph(evidence), lowered.soft_values(evidence))
 
     def __repr__(self) -> str:
         return (
@@ -385,7 +368,7 @@ def _neutral(child: Variable, parents: Sequence[Variable]) -> CPD:
     return Table(child, [parent for parent in parents if isinstance(parent, Discrete)])
 
 
-def _part(cpd: CPD) -> Block | Member:
+def _part(cpd: CPD) -> PackedTable | Member:
     if not isinstance(cpd, CPD):
         raise TypeError(f"A Bayesian network is made of distributions such as Table, not {cpd!r}.")
     if not isinstance(cpd, Table):
@@ -393,42 +376,48 @@ def _part(cpd: CPD) -> Block | Member:
     if cpd._leaf.shape != shape_of((*cpd.parents, cpd.child)):
         raise ValueError(f"{cpd!r} is a stack of tables. Build the networks under jax.vmap.")
     support = None if cpd._support is None else cpd._support.values
-    return Block((*cpd.parents, cpd.child), on_host(cpd._leaf), support, cpd._tie)
+    return PackedTable((*cpd.parents, cpd.child), on_host(cpd._leaf), support, cpd._tie)
 
 
-def _scope(part: Block | Member) -> tuple[Variable, ...]:
-    return part.scope if isinstance(part, Block) else (*part.parents, part.child)
+def _scope(part: PackedTable | Member) -> tuple[Variable, ...]:
+    return part.scope if isinstance(part, PackedTable) else (*part.parents, part.child)
 
 
-def _rescoped(part: Block | Member, scope: tuple[Any, ...], tie: str | None) -> Block | Member:
-    if isinstance(part, Block):
+def _rescoped(
+    part: PackedTable | Member, scope: tuple[Any, ...], tie: str | None
+) -> PackedTable | Member:
+    if isinstance(part, PackedTable):
         return part._replace(scope=scope, tie=tie)
     return part._replace(child=scope[-1], parents=scope[:-1], tie=tie)
 
 
 def _joined(
-    parts: Sequence[Block | Member],
+    parts: Sequence[PackedTable | Member],
     inputs: Sequence[Variable],
     tables: Array | None = None,
     parameters: Array | None = None,
 ) -> dict[str, Any]:
     """The fields of a network. Parts may be slices of the earlier `tables` and `parameters`."""
     scopes = list(map(_scope, parts))
-    families = [Family(scope[-1], scope[:-1]) for scope in scopes]
-    if any(variable._whole._plates for scope in (inputs, *scopes) for variable in scope):
-        plain = [_rescoped(p, tuple(v._plain for v in _scope(p)), p.tie) for p in parts]
+    families = [ChildAndParents(scope[-1], scope[:-1]) for scope in scopes]
+    if any(variable.whole.plate_axes for scope in (inputs, *scopes) for variable in scope):
+        plain = [_rescoped(p, tuple(v.plain for v in _scope(p)), p.tie) for p in parts]
         fields = _joined(plain, template_inputs(families, inputs), tables, parameters)
-        return fields | {"_structure": PlatedStructure(families, inputs, fields["_structure"])}
+        return fields | {"structure": PlatedStructure(families, inputs, fields["structure"])}
     schema = family_schema(families, inputs)
-    blocks = [part for part in parts if isinstance(part, Block)]
+    blocks = [part for part in parts if isinstance(part, PackedTable)]
     members = [part for part in parts if isinstance(part, Member)]
     if mixed := {block.tie for block in blocks if block.tie} & {member.tie for member in members}:
         raise ValueError(f"A Table and another kind of distribution are tied as {listed(mixed)}.")
     layout, tables = pack(schema, blocks, tables)
     groups, parameters, modules = stacked(members, parameters)
     return {
-        "_structure": DirectedStructure(schema, families, layout, groups),
-        "_table_array": tables,
+        "structure": DirectedStructure(schema, families, layout, groups),
+        "table_array": tables,
         "_parameters": parameters if parameters.size else None,
         "_modules": modules,
     }
+
+
+Network = BayesianNetwork | markov_network.MarkovNetwork
+"""A model without time."""

@@ -15,10 +15,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from pgm_jax._src.data.schema import UnknownNameError
 from pgm_jax._src.data.variables import Discrete, Real, Variable, event_of, names_of, scope_of
+from pgm_jax._src.messages import listed
 from pgm_jax._src.numerics.gaussian.priors import Linear
 from pgm_jax._src.numerics.leaves import built
 from pgm_jax._src.printing import Printable
-from pgm_jax._src.wording import listed
 
 Parents = Sequence[Any]
 """The rows of each parent's values, or None for a Discrete parent whose states are enumerated."""

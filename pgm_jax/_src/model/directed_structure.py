@@ -8,22 +8,22 @@ import numpy as np
 
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import Variable, names_of, repeated
-from pgm_jax._src.model import lowered
+from pgm_jax._src.messages import listed
 from pgm_jax._src.model.packing import Layout
 from pgm_jax._src.model.stacking import Group
 from pgm_jax._src.static import Static
 from pgm_jax._src.structure.dag import topological_order
-from pgm_jax._src.wording import listed
+from pgm_jax._src.structure.factor_graph import FactorGraph, grouped
 
 
-class Family(NamedTuple):
+class ChildAndParents(NamedTuple):
     """A variable and its parents."""
 
     child: Variable
     parents: tuple[Variable, ...]
 
 
-def family_schema(families: Sequence[Family], inputs: Sequence[Variable]) -> Schema:
+def family_schema(families: Sequence[ChildAndParents], inputs: Sequence[Variable]) -> Schema:
     """The children and then the inputs, once it is checked that they are all that is mentioned."""
     declared = [*(family.child for family in families), *inputs]
     if not families:
@@ -47,7 +47,11 @@ class DirectedStructure(Static):
     """
 
     def __init__(
-        self, schema: Schema, families: Sequence[Family], layout: Layout, groups: Sequence[Group]
+        self,
+        schema: Schema,
+        families: Sequence[ChildAndParents],
+        layout: Layout,
+        groups: Sequence[Group],
     ) -> None:
         self.schema, self.layout, self.groups = schema, layout, tuple(groups)
         self.parents = {family.child.name: names_of(family.parents) for family in families}
@@ -81,7 +85,7 @@ class DirectedStructure(Static):
             start += size * len(group.owner_names)
 
     @functools.cached_property
-    def graph(self) -> lowered.FactorGraph:
+    def graph(self) -> FactorGraph:
         """The factors that all rows share: the tables, then the pieces of tabular CPDs."""
         schema, layout = self.schema, self.layout
         sizes, supports = schema.cardinalities.tolist(), [layout.support]
@@ -97,5 +101,5 @@ class DirectedStructure(Static):
                 own = [piece.support.ravel() for piece in group.kind.template._pieces()[1]]
                 supports += own * len(group.owner_names)
         cardinalities = np.array(sizes, np.int32)
-        factors = lowered.grouped(cardinalities, scopes, offsets, conditional=True)
-        return lowered.FactorGraph(cardinalities, factors, np.concatenate(supports))
+        factors = grouped(cardinalities, scopes, offsets, conditional=True)
+        return FactorGraph(cardinalities, factors, np.concatenate(supports))

@@ -19,12 +19,12 @@ from pgm_jax._src.data.variables import (
     names_of,
     shape_of,
 )
+from pgm_jax._src.messages import listed
 from pgm_jax._src.numerics.arrays import as_float, concrete
 from pgm_jax._src.numerics.einsum import contract_labelled
 from pgm_jax._src.numerics.peaks import join_peaks, split_peaks
 from pgm_jax._src.numerics.semiring import log_normalize
 from pgm_jax._src.printing import Printable
-from pgm_jax._src.wording import listed
 
 
 @final
@@ -180,4 +180,4 @@ def contract(factors: Iterable[Factor], keep: Names, *, reduce: str = "sum") -> 
 
 
 def _one_repeat(variables: Iterable[Discrete]) -> Schema:
-    return Schema(variable._plain for variable in variables)
+    return Schema(variable.plain for variable in variables)

@@ -2,33 +2,42 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
-from typing import final
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.plates import Frame, check_distinct, frame_of
 from pgm_jax._src.data.schema import Schema, UnknownNameError
-from pgm_jax._src.data.variables import Discrete, Names, names_of, repeated, shape_of
-from pgm_jax._src.model import lowered, zeros
+from pgm_jax._src.data.variables import Discrete, Names, Variable, names_of, repeated, shape_of
+from pgm_jax._src.messages import listed
+from pgm_jax._src.model import zeros
 from pgm_jax._src.model.base import FactorModel
 from pgm_jax._src.model.factor import Factor
-from pgm_jax._src.model.packing import Block, Layout, PackedTables, pack, table_at
+from pgm_jax._src.model.packing import Layout, PackedTable, PackedTables, pack, table_at
 from pgm_jax._src.model.plates.sites import Link, Site, unused
 from pgm_jax._src.model.plates.unrolling import unrolled
 from pgm_jax._src.numerics.arrays import concrete
 from pgm_jax._src.numerics.leaves import LogLeaf
 from pgm_jax._src.numerics.peaks import join_peaks, split_peaks
 from pgm_jax._src.static import Static
-from pgm_jax._src.wording import listed
+from pgm_jax._src.structure.factor_graph import FactorGraph
 
 
 class MarkovStructure(Static):
-    """Everything about a Markov network but the values of its parameters."""
+    """Everything about a Markov network but the values of its parameters.
+
+    It has no distributions, so what describes those in a Bayesian network is empty.
+    """
+
+    inputs: ClassVar[tuple[Variable, ...]] = ()
+    order: ClassVar[tuple[str, ...]] = ()
+    groups: ClassVar[tuple[Any, ...]] = ()
+    parents: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    templates: ClassVar[Mapping[str, Any]] = {}
 
     def __init__(self, schema: Schema, layout: Layout, names: Sequence[str | None]) -> None:
         if twice := repeated(name for name in names if name is not None):
@@ -37,9 +46,9 @@ class MarkovStructure(Static):
         super().__init__(layout, self.names)
 
     @functools.cached_property
-    def graph(self) -> lowered.FactorGraph:
+    def graph(self) -> FactorGraph:
         layout = self.layout
-        return lowered.FactorGraph(self.schema.cardinalities, layout.groups(), layout.support)
+        return FactorGraph(self.schema.cardinalities, layout.groups(), layout.support)
 
     @functools.cached_property
     def sites(self) -> list[tuple[tuple[Discrete, ...], Frame]]:
@@ -90,57 +99,55 @@ class MarkovNetwork(PackedTables, FactorModel):
     [0.75 0.25]
     """
 
-    _structure: MarkovStructure = eqx.field(static=True)
-    _table_array: Float[Array, " entries"]
+    structure: MarkovStructure = eqx.field(static=True)
+    table_array: Float[Array, " entries"]
 
     def __init__(self, factors: Iterable[Factor], *, variables: Iterable[Discrete] = ()) -> None:
         factors = list(factors)
         blocks = [_block(factor) for factor in factors]
-        schema = Schema(
-            v._whole for scope in (variables, *(b.scope for b in blocks)) for v in scope
-        )
+        schema = Schema(v.whole for scope in (variables, *(b.scope for b in blocks)) for v in scope)
         if not schema.discrete or schema.reals:
             raise ValueError("A Markov network needs at least one variable, and all Discrete.")
-        layout, self._table_array = pack(schema, blocks)
-        self._structure = MarkovStructure(schema, layout, [factor.name for factor in factors])
+        layout, self.table_array = pack(schema, blocks)
+        self.structure = MarkovStructure(schema, layout, [factor.name for factor in factors])
 
     @property
-    def _schema(self) -> Schema:
-        return self._structure.schema
+    def schema(self) -> Schema:
+        return self.structure.schema
 
     @property
-    def _normalized(self) -> bool:
+    def is_normalized(self) -> bool:
         return False
 
     @property
-    def _log_offset(self) -> float:
-        return self._structure.log_offset
+    def log_offset(self) -> float:
+        return self.structure.log_offset
 
     @property
     def num_parameters(self) -> int:
         """The entries of the tables, less one for the scale of each."""
-        layout = self._structure.layout
+        layout = self.structure.layout
         ranks = ((layout.shapes[n], len(layout.scopes[n])) for n in layout.owners)
         return layout.size - sum(math.prod(shape[: len(shape) - rank]) for shape, rank in ranks)
 
     @property
     def factors(self) -> tuple[Factor, ...]:
         """The factors, in the order in which they were given."""
-        return tuple(map(self._factor, range(len(self._structure.names))))
+        return tuple(map(self._factor, range(len(self.structure.names))))
 
     def __getitem__(self, key: int | Names) -> Factor:
-        return self._factor(self._structure.find(key))
+        return self._factor(self.structure.find(key))
 
     def replace(self, *factors: Factor) -> "MarkovNetwork":
         """A network with these in place of the factors of the same name, or the same variables."""
-        self._check_single()
-        structure = self._structure
+        self.check_single()
+        structure = self.structure
         blocks = [structure.layout.block(number) for number in range(len(structure.names))]
         for factor in factors:
             block = _block(factor)
             blocks[structure.find(factor.name or block.scope)] = block
-        schema = Schema([*self.variables, *(v._whole for f in factors for v in f.variables)])
-        layout, tables = pack(schema, blocks, self._table_array)
+        schema = Schema([*self.variables, *(v.whole for f in factors for v in f.variables)])
+        layout, tables = pack(schema, blocks, self.table_array)
         return assembled(MarkovStructure(schema, layout, structure.names), tables)
 
     def unroll(self) -> "MarkovNetwork":
@@ -148,11 +155,11 @@ class MarkovNetwork(PackedTables, FactorModel):
         return unrolled(self)
 
     def _rewired(
-        self, sites: Sequence[Site], links: Sequence[Link], variables: Sequence[Discrete]
+        self, sites: Sequence[Site], links: Sequence[Link], variables: Sequence[Variable]
     ) -> "MarkovNetwork":
         """A network of these factors."""
-        self._check_single()
-        layout, names = self._structure.layout, self._structure.names
+        self.check_single()
+        layout, names = self.structure.layout, self.structure.names
         olds, blocks = [layout.block(number) for number in range(len(names))], []
         ties = [
             block.tie or unused(name or f"factor {number}", layout.ties)
@@ -163,17 +170,17 @@ class MarkovNetwork(PackedTables, FactorModel):
             blocks.append(block if repeat is None else block.repeat(repeat, ties[number]))
         blocks += [_block(Factor([*link.scope, link.variable], link.logs)) for link in links]
         kept = [names[site.number] if site.repeat is None else None for site in sites]
-        layout, tables = pack(schema := Schema(variables), blocks, self._table_array)
+        layout, tables = pack(schema := Schema(variables), blocks, self.table_array)
         return assembled(MarkovStructure(schema, layout, kept + [None] * len(links)), tables)
 
     def _log_values(self) -> Array:
-        return zeros.leaf_logs(self._table_leaf, self._structure.layout.support)
+        return zeros.leaf_logs(self.table_leaf, self.structure.layout.support)
 
     def _factor(self, number: int) -> Factor:
-        layout = self._structure.layout
+        layout = self.structure.layout
         block = layout.block(number)
-        known = concrete(self._table_array)
-        packed = self._table_array if known is None else known
+        known = concrete(self.table_array)
+        packed = self.table_array if known is None else known
         leaf = table_at(packed, layout.place(number), block.shape)
         if known is None:
             table = zeros.leaf_logs(leaf, block.support)
@@ -187,39 +194,27 @@ class MarkovNetwork(PackedTables, FactorModel):
         return Factor(
             block.scope,
             table,
-            name=self._structure.names[number],
+            name=self.structure.names[number],
             tie=block.tie,
             structural_zeros=block.support is not None,
-        )
-
-    def _graph(self, evidence: Evidence) -> lowered.FactorGraph:
-        return lowered.with_soft_evidence(self._structure.graph, evidence)
-
-    def _lower(self, evidence: Evidence) -> lowered.Lowered:
-        return lowered.Lowered(
-            self._graph(evidence),
-            self._log_values(),
-            zeros.leaf_slack(self._table_leaf),
-            zeros.open_zeros(self._table_leaf),
-            lowered.soft_values(evidence),
         )
 
     def __repr__(self) -> str:
         return (
             f"MarkovNetwork({len(self.variables):,} variables, "
-            f"{len(self._structure.names):,} factors, {self.num_parameters:,} parameters)"
+            f"{len(self.structure.names):,} factors, {self.num_parameters:,} parameters)"
         )
 
 
 def assembled(structure: MarkovStructure, tables: Array) -> MarkovNetwork:
     """A network from parts that are already checked and packed."""
     network = object.__new__(MarkovNetwork)
-    object.__setattr__(network, "_structure", structure)
-    object.__setattr__(network, "_table_array", tables)
+    object.__setattr__(network, "structure", structure)
+    object.__setattr__(network, "table_array", tables)
     return network
 
 
-def _block(factor: Factor) -> Block:
+def _block(factor: Factor) -> PackedTable:
     if not isinstance(factor, Factor):
         raise TypeError(f"A Markov network is made of Factor objects, not {factor!r}.")
     scope, table = factor.variables, factor._log_values
@@ -230,11 +225,11 @@ def _block(factor: Factor) -> Block:
             f"The factor over {listed(names_of(scope))} has shape {table.shape}, but a "
             f"network needs {shape_of(scope)}{each}. To batch over tables, vmap over models."
         )
-    if any(variable._whole is not variable for variable in scope):
+    if any(variable.whole is not variable for variable in scope):
         check_distinct(scope, frame, f"The factor over {listed(names_of(scope))}")
     known = concrete(table)
     if known is None:
-        return Block(scope, LogLeaf.of(jnp.asarray(table)), None, factor._tie, copies)
+        return PackedTable(scope, LogLeaf.of(jnp.asarray(table)), None, factor._tie, copies)
     logs, peaks = split_peaks(known, len(scope))
     leaf, support = zeros.host_leaf(logs, factor._structural_zeros)
-    return Block(scope, leaf, support, factor._tie, copies, peaks)
+    return PackedTable(scope, leaf, support, factor._tie, copies, peaks)

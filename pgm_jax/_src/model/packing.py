@@ -13,21 +13,22 @@ from jaxtyping import Array, Float
 from pgm_jax._src.data.plates import frame_of
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import Discrete, names_of, shape_of
-from pgm_jax._src.model import lowered, zeros
+from pgm_jax._src.messages import listed
+from pgm_jax._src.model import zeros
 from pgm_jax._src.numerics.arrays import aligned, concrete, take
 from pgm_jax._src.numerics.leaves import LogLeaf
 from pgm_jax._src.static import Static
-from pgm_jax._src.wording import listed
+from pgm_jax._src.structure.factor_graph import FactorGroup, grouped, merged
 
 
 class PackedTables(eqx.Module):
     """A network whose tables are in one array."""
 
-    _table_array: eqx.AbstractVar[Array]
+    table_array: eqx.AbstractVar[Array]
 
-    def _check_single(self) -> None:
+    def check_single(self) -> None:
         """Refuse a stack of models, such as `vmap` returns."""
-        if stack := self._table_array.shape[:-1]:
+        if stack := self.table_array.shape[:-1]:
             raise ValueError(
                 f"This is a stack of models, with the leading shape {stack}, but one is needed. "
                 "Map over them, as in jax.vmap(lambda model: pgm.log_prob(model, data))(models), "
@@ -35,16 +36,16 @@ class PackedTables(eqx.Module):
             )
 
     @property
-    def _table_leaf(self) -> LogLeaf:
-        return LogLeaf.split(self._table_array)
+    def table_leaf(self) -> LogLeaf:
+        return LogLeaf.split(self.table_array)
 
     @property
-    def _tables(self) -> Array:
+    def log_tables(self) -> Array:
         """The unnormalised logarithms, with -inf for each zero that is not structural."""
-        return self._table_leaf.logs
+        return self.table_leaf.logs
 
 
-class Block(NamedTuple):
+class PackedTable(NamedTuple):
     """One table on its way into a leaf. A slice stands for entries of an earlier leaf.
 
     `copies` is the shape of the plates, if each repeat has a table of its own. `peaks` has that
@@ -62,7 +63,7 @@ class Block(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return self.copies + shape_of(self.scope)
 
-    def repeat(self, number: int, tie: str) -> "Block":
+    def repeat(self, number: int, tie: str) -> "PackedTable":
         """The table of one repeat, if this is a slice of a leaf. Any that are alike get `tie`."""
         if not self.copies or not isinstance(self.values, slice):
             return self._replace(tie=tie)
@@ -71,7 +72,7 @@ class Block(NamedTuple):
         support = None if self.support is None else self.support[place]
         peak = None if self.peaks is None else np.asarray(self.peaks[place])
         own_tie = self.tie and f"{tie}[{number}]"
-        return Block(self.scope, slice(start, start + size), support, own_tie, (), peak)
+        return PackedTable(self.scope, slice(start, start + size), support, own_tie, (), peak)
 
 
 class Layout(Static):
@@ -82,12 +83,12 @@ class Layout(Static):
     `columns` has the scopes, and with plates the first column of each variable in them.
     """
 
-    def __init__(self, schema: Schema, blocks: Sequence[Block]) -> None:
+    def __init__(self, schema: Schema, blocks: Sequence[PackedTable]) -> None:
         self.scopes = tuple(block.scope for block in blocks)
         self.ties = tuple(block.tie for block in blocks)
         self.peaks = [block.peaks for block in blocks]
         self.schema, self.shapes = schema, [block.shape for block in blocks]
-        wholes = [[v._whole for v in s] for s in self.scopes] if schema.plated else self.scopes
+        wholes = [[v.whole for v in s] for s in self.scopes] if schema.plated else self.scopes
         self.columns = tuple(tuple(schema.columns[v.name] for v in scope) for scope in wholes)
         self.sizes = list(map(math.prod, self.shapes))
         self.offsets = np.zeros(len(blocks), np.int64)
@@ -121,28 +122,28 @@ class Layout(Static):
         start = int(self.offsets[number])
         return slice(start, start + self.sizes[number])
 
-    def block(self, number: int) -> Block:
+    def block(self, number: int) -> PackedTable:
         """A table as it stands, to be packed again."""
         scope, place = self.scopes[number], self.place(number)
         support = self.support[place].reshape(self.shapes[number])
         copies = support.shape[: support.ndim - len(scope)]
         support = None if support.all() else support
-        return Block(scope, place, support, self.ties[number], copies, self.peaks[number])
+        return PackedTable(scope, place, support, self.ties[number], copies, self.peaks[number])
 
-    def groups(self) -> list[lowered.FactorGroup]:
+    def groups(self) -> list[FactorGroup]:
         """The tables as factors, one for each repeat."""
         if not self.schema.plated:
-            return lowered.grouped(self.schema.cardinalities, self.columns, self.offsets)
-        return lowered.merged(map(self.group, range(len(self.scopes))))
+            return grouped(self.schema.cardinalities, self.columns, self.offsets)
+        return merged(map(self.group, range(len(self.scopes))))
 
-    def group(self, number: int) -> lowered.FactorGroup:
+    def group(self, number: int) -> FactorGroup:
         """The repeats of one table."""
         scope = self.scopes[number]
         shape = shape_of(scope)
         scopes = frame_of(scope).table([self.schema.columns_of(v) for v in scope])
         stride = 0 if self.shapes[number] == shape else math.prod(shape)
         offsets = self.offsets[number] + stride * np.arange(len(scopes))
-        return lowered.FactorGroup(shape, scopes, offsets)
+        return FactorGroup(shape, scopes, offsets)
 
     def log_probs(self, leaf: LogLeaf) -> Float[Array, " entries"]:
         """Every table normalised along its last axis, laid out as the leaf is."""
@@ -155,7 +156,7 @@ class Layout(Static):
 
 
 def pack(
-    schema: Schema, blocks: Sequence[Block], earlier: Array | None = None
+    schema: Schema, blocks: Sequence[PackedTable], earlier: Array | None = None
 ) -> tuple[Layout, Float[Array, " entries"]]:
     """Join tables into one leaf, in a number of array operations that only traced tables raise."""
     # A new table with a tie replaces the shared one for all who have that tie.
@@ -222,7 +223,7 @@ def joined(
     return take(jnp.concatenate([host, *traced]), source)
 
 
-def _check_tie(first: Block, other: Block) -> None:
+def _check_tie(first: PackedTable, other: PackedTable) -> None:
     both = f"{listed(names_of(first.scope))}, and over {listed(names_of(other.scope))},"
     if (first.copies, first.shape) != (other.copies, other.shape):
         raise ValueError(f"The tables over {both} are tied as {first.tie!r} but differ in shape.")

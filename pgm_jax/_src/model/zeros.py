@@ -12,9 +12,6 @@ from jaxtyping import Array
 
 from pgm_jax._src.numerics.leaves import MARK, STAND_IN, LogLeaf, Numbers
 
-OPEN_ZERO = -(2.0**51)
-"""What the exact engine passes for an open zero. It is never in a leaf."""
-
 
 def host_leaf(log_values: np.ndarray, structural: bool) -> tuple[LogLeaf, np.ndarray | None]:
     """The leaf for concrete `log_values`, and their support if it is structure."""

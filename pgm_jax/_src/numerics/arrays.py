@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, Bool
 
 _ALIGNMENT = 64
 _LARGE = 2**18
@@ -108,3 +108,8 @@ def take(array: Array, rows: ArrayLike | tuple[ArrayLike, ...]) -> Array:
 def masked(keep: Array, array: Array, other: Array | float) -> Array:
     """`where`, with the axes of `keep` leading."""
     return jnp.where(jnp.expand_dims(keep, range(keep.ndim, array.ndim)), array, other)
+
+
+def where_ok(ok: Bool[Array, " *batch"], tree: Any, otherwise: float = jnp.nan) -> Any:
+    """Arrays that lead with the batch, with `otherwise` in the rows that failed."""
+    return jax.tree.map(lambda array: masked(ok, array, otherwise), tree)

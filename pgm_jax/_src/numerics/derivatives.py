@@ -5,9 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
 
 
-def kept(f: Callable[..., Any], *static: Any) -> Callable[..., Any]:
+def keeping_rule(f: Callable[..., Any], *static: Any) -> Callable[..., Any]:
     """`f`, which has a custom derivative, as it must be called from within a derivative's rule.
 
     JAX 0.10 drops the rule when it hoists constants out of a loop, unless a checkpoint encloses it.
@@ -15,3 +18,20 @@ def kept(f: Callable[..., Any], *static: Any) -> Callable[..., Any]:
     """
     enclosed = functools.partial(jax.checkpoint, prevent_cse=False)
     return enclosed(enclosed(functools.partial(f, *static)))
+
+
+def with_tangent(value: Array, f: Callable[..., Array], *arguments: Any) -> Array:
+    """`value`, with the derivatives of `f(*arguments)`, which is computed only for those."""
+
+    @jax.custom_jvp
+    def carrier(value: Array, arguments: Any) -> Array:
+        return value
+
+    @carrier.defjvp
+    def _(primals: tuple[Array, Any], tangents: tuple[Array, Any]) -> tuple[Array, Array]:
+        (own, tangent), finite = jax.jvp(f, primals[1], tangents[1]), jnp.isfinite(primals[0])
+        # Reverse mode drops custom rules inside a loop, so higher orders need a plain zero.
+        own = jnp.where(finite & jnp.isfinite(own), own, 0)
+        return primals[0] + (own - lax.stop_gradient(own)), jnp.where(finite, tangent, 0)
+
+    return carrier(lax.stop_gradient(value), arguments)

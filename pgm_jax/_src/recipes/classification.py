@@ -13,9 +13,10 @@ from pgm_jax._src.data.frames import labels_as_in, with_empty_column
 from pgm_jax._src.data.labels import labels_at
 from pgm_jax._src.data.states import MISSING, has_ambiguous_numbers
 from pgm_jax._src.data.variables import Discrete, name_of
-from pgm_jax._src.inference.solver import Key, Solver
-from pgm_jax._src.inference.verbs import chosen, infer
+from pgm_jax._src.inference.solver import Solver
+from pgm_jax._src.inference.verbs import infer, solver_for
 from pgm_jax._src.learning.dataset import without
+from pgm_jax._src.lowering.query import Key
 from pgm_jax._src.model.base import Model
 
 
@@ -60,8 +61,8 @@ class Classification(eqx.Module):
 def _without_doubtful_target(model: Model, evidence: Any, target: Discrete) -> Any:
     """The target's values are ignored, so no doubt about them or their column need be settled."""
     if not isinstance(evidence, Mapping):
-        plated = model._schema.plated
-        return evidence if plated else with_empty_column(model._schema, evidence, target.name)
+        plated = model.schema.plated
+        return evidence if plated else with_empty_column(model.schema, evidence, target.name)
     if len(evidence) < 2 or not has_ambiguous_numbers(target):
         return evidence
     return {key: value for key, value in evidence.items() if name_of(key) != target.name}
@@ -84,8 +85,8 @@ def classify(
     >>> found.label, round(float(found.confidence), 3)
     ('yes', 0.621)
     """
-    solver = chosen(model, solver)
-    variable = model._schema.discrete[model._schema.column(target)]
+    solver = solver_for(model, solver)
+    variable = model.schema.discrete[model.schema.column(target)]
     encoded = model.encode(_without_doubtful_target(model, evidence, variable))
     if variable in encoded:
         encoded = without(encoded, (variable.name,), promise=False)

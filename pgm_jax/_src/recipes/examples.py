@@ -2,7 +2,7 @@
 
 from pgm_jax._src.data.variables import Discrete
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
-from pgm_jax._src.model.table import Table
+from pgm_jax._src.model.cpds.table import Table
 
 
 def asia() -> BayesianNetwork:

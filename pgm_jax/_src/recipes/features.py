@@ -14,18 +14,17 @@ from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.labels import NUMERAL
 from pgm_jax._src.data.variables import Discrete, Names, Real, Variable, name_of, names_of
 from pgm_jax._src.learning.priors import AddedVariance, Pseudocount, checked_amount
-from pgm_jax._src.learning.shards import automatically
+from pgm_jax._src.messages import listed
 from pgm_jax._src.model.cpd import CPD
-from pgm_jax._src.model.linear_gaussian import LinearGaussian
-from pgm_jax._src.model.parametric import Parametric
-from pgm_jax._src.model.table import Table
+from pgm_jax._src.model.cpds.linear_gaussian import LinearGaussian
+from pgm_jax._src.model.cpds.parametric import Parametric
+from pgm_jax._src.model.cpds.table import Table
 from pgm_jax._src.numerics.arrays import concrete
 from pgm_jax._src.numerics.families.base import Family
 from pgm_jax._src.numerics.families.normal import Gaussian, MultivariateNormal, Normal
 from pgm_jax._src.numerics.families.outcomes import Categorical, Outcomes
-from pgm_jax._src.numerics.sharding import Split, split_of
+from pgm_jax._src.numerics.sharding import Split, automatically, split_of
 from pgm_jax._src.numerics.spread import compact_width
-from pgm_jax._src.wording import listed
 
 Families = type[Family] | Mapping[Any, type[Family]] | None
 

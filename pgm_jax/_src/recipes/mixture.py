@@ -8,15 +8,15 @@ import numpy as np
 from pgm_jax._src.data.columns import tabular
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import Discrete, Names, Real
-from pgm_jax._src.inference.solver import Key
 from pgm_jax._src.learning.dataset import Dataset
 from pgm_jax._src.learning.em import EM
 from pgm_jax._src.learning.fit import fit
-from pgm_jax._src.learning.loop import checked_count
 from pgm_jax._src.learning.method import Fit, Method
+from pgm_jax._src.lowering.query import Key
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
-from pgm_jax._src.model.table import Table
+from pgm_jax._src.model.cpds.table import Table
 from pgm_jax._src.numerics.families.normal import MultivariateNormal
+from pgm_jax._src.option_checks import checked_count
 from pgm_jax._src.recipes.features import (
     Families,
     class_conditionals,

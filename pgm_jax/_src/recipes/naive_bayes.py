@@ -4,7 +4,7 @@ from typing import Any
 
 from pgm_jax._src.data.discovery import variables_from_data
 from pgm_jax._src.data.variables import Discrete, Names, name_of
-from pgm_jax._src.learning import faults
+from pgm_jax._src.learning import data_errors
 from pgm_jax._src.learning.dataset import Dataset
 from pgm_jax._src.learning.em import EM
 from pgm_jax._src.learning.estimate_checks import check_estimate
@@ -12,7 +12,7 @@ from pgm_jax._src.learning.fit import fit
 from pgm_jax._src.learning.method import Fit
 from pgm_jax._src.learning.statistics import counted_statistics
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
-from pgm_jax._src.model.table import Table
+from pgm_jax._src.model.cpds.table import Table
 from pgm_jax._src.numerics.families.normal import MultivariateNormal, Normal
 from pgm_jax._src.recipes.features import (
     Families,
@@ -86,6 +86,6 @@ def labelled_statistics(model: BayesianNetwork, rows: Dataset) -> Any:
     if _has_gaps(rows, label := model.variables[0].name):
         rows = Dataset(rows.evidence, rows.weights * (rows.evidence[label] >= 0), rows.split)
     found = counted_statistics(model, rows, skip_gaps=True)
-    if faults.failed(found.ok):
-        faults.refuse_data(model, rows, None, None, structural=True)
+    if data_errors.failed(found.ok):
+        data_errors.refuse_data(model, rows, None, None, structural=True)
     return found

@@ -9,13 +9,13 @@ import numpy as np
 from pgm_jax._src.data.discovery import variables_from_data
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import Discrete, Names, Real, Variable, name_of
-from pgm_jax._src.learning import faults
+from pgm_jax._src.learning import data_errors
 from pgm_jax._src.learning.dataset import Dataset
 from pgm_jax._src.learning.fit import fit
 from pgm_jax._src.learning.method import Fit
 from pgm_jax._src.learning.priors import checked_amount
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
-from pgm_jax._src.model.linear_gaussian import LinearGaussian
+from pgm_jax._src.model.cpds.linear_gaussian import LinearGaussian
 from pgm_jax._src.numerics.arrays import concrete
 from pgm_jax._src.numerics.families.normal import Normal
 from pgm_jax._src.numerics.gaussian.priors import Ridge
@@ -54,7 +54,9 @@ def linear_regression(
     parents = feature_variables(data, features, child.name, Normal)
     model = _unfitted(child, parents)
     rows = Dataset.of(model, data, weights)
-    faults.refuse_gaps(rows, "linear_regression", "Drop such rows, or fit a joint model by EM.")
+    data_errors.refuse_gaps(
+        rows, "linear_regression", "Drop such rows, or fit a joint model by EM."
+    )
     if not isinstance(data, Evidence):
         stated = [features] if isinstance(features, str | Variable) else features
         model, rows = _without_unused_labels(model, rows, [] if stated is None else list(stated))
@@ -73,13 +75,13 @@ def _without_unused_labels(
 
     Asking about one is then an error. The variables that the caller `stated` stay as they are.
     """
-    indices, counting = concrete(rows.evidence._indices), rows.counting()
+    indices, counting = concrete(rows.evidence.index_array), rows.counting()
     if indices is None or counting is None or not counting.any():
         return model, rows
-    values, parents = dict[str, Any](rows.evidence._reals), []
+    values, parents = dict[str, Any](rows.evidence.reals), []
     for parent in model.inputs:
         if isinstance(parent, Discrete):
-            states = indices[:, model._schema.columns[parent.name]]
+            states = indices[:, model.schema.columns[parent.name]]
             used = np.bincount(states[counting], minlength=parent.cardinality) > 0
             used |= parent in stated
             values[parent.name] = np.where(counting, used.cumsum()[states] - 1, 0)
@@ -87,5 +89,5 @@ def _without_unused_labels(
         parents.append(parent)
     if tuple(parents) == model.inputs:
         return model, rows
-    model = _unfitted(model._schema.reals[0], parents)
+    model = _unfitted(model.schema.reals[0], parents)
     return model, Dataset.of(model, model.encode(values, indices=True), rows.weights)

@@ -9,10 +9,10 @@ import numpy as np
 from pgm_jax._src.data.labelled_tables import axis_labels
 from pgm_jax._src.data.variables import Discrete, Real
 from pgm_jax._src.model.cpd import CPD
+from pgm_jax._src.model.cpds.linear_gaussian import LinearGaussian
+from pgm_jax._src.model.cpds.parametric import Parametric
+from pgm_jax._src.model.cpds.table import Table
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
-from pgm_jax._src.model.linear_gaussian import LinearGaussian
-from pgm_jax._src.model.parametric import Parametric
-from pgm_jax._src.model.table import Table
 from pgm_jax._src.numerics.families.base import Family
 from pgm_jax._src.numerics.leaves import numbers
 

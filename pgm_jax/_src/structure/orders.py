@@ -5,8 +5,8 @@ import math
 import random
 from collections.abc import Callable, Collection, Sequence
 
+from pgm_jax._src.messages import listed
 from pgm_jax._src.structure.elimination import Scopes, neighbours_of
-from pgm_jax._src.wording import listed
 
 HEURISTICS = ("min-degree", "min-fill", "weighted", "search")
 

@@ -9,8 +9,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pgm_jax as pgm
-from pgm_jax._src.inference.exact import planning, program, searching
-from pgm_jax._src.structure.contraction import hardware
+from pgm_jax._src.engines.contraction import search
+from pgm_jax._src.numerics import device
+from pgm_jax._src.structure import hardware
 from tests.conformance.oracle import Case, marginal
 from tests.conformance.test_verbs import check_draws, check_posterior
 
@@ -49,11 +50,11 @@ def test_a_plan_is_kept_for_another_process(tmp_path, monkeypatch):
     checksum, (order, tree) = json.loads(whole)
     for damaged in (whole[:50], json.dumps([checksum, [order[::-1], tree]]), "7"):
         path.write_text(damaged)
-        program.program_for.cache_clear()
+        pgm.clear_caches()
         assert pgm.plan(model, solver=solver) == first
         assert path.read_text() == whole
-    program.program_for.cache_clear()
-    monkeypatch.delattr(searching, "_search")
+    pgm.clear_caches()
+    monkeypatch.delattr(search, "_search")
     assert pgm.plan(model, solver=solver) == first
 
 
@@ -113,7 +114,7 @@ def test_too_little_extra_work_is_refused():
 
 
 def test_the_plan_for_an_accelerator_has_no_branch_and_one_tile(monkeypatch):
-    monkeypatch.setattr(planning, "_hardware", lambda: hardware.ACCELERATOR)
+    monkeypatch.setattr(device, "CPU", hardware.ACCELERATOR)
     case = grid(3)
     model, rows = case.model(), case.rows(300)
     infer = jax.jit(lambda model, rows: pgm.infer(model, rows))

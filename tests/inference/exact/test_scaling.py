@@ -8,15 +8,15 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pgm_jax as pgm
-from pgm_jax._src.inference.exact import feeding
+from pgm_jax._src.engines.contraction import leaf_inputs
 from tests.conformance.oracle import random_case
 
 
 @pytest.fixture
 def traces(monkeypatch):
     """A list that grows whenever a program is traced."""
-    seen, tile = [], feeding.Feed.tile
-    monkeypatch.setattr(feeding.Feed, "tile", lambda *args: seen.append(None) or tile(*args))
+    seen, tile = [], leaf_inputs.Feed.tile
+    monkeypatch.setattr(leaf_inputs.Feed, "tile", lambda *args: seen.append(None) or tile(*args))
     return seen
 
 

@@ -8,8 +8,10 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 import pgm_jax as pgm
-from pgm_jax._src.inference.fields import mean_field, running
-from pgm_jax._src.inference.fields.reductions import normalized
+from pgm_jax._src.engines.message_passing import batching, mean_field
+from pgm_jax._src.engines.message_passing.reductions import normalized
+from pgm_jax._src.lowering.networks import lower
+from pgm_jax._src.lowering.query import LOG_PARTITION
 
 
 def product(probs):
@@ -31,8 +33,9 @@ def test_the_answer_is_a_fixed_point_with_its_bound(loopy):
 def test_the_bound_never_falls(grid, x64):
     """Updating these strongly repelling spins all at once would make it oscillate."""
     model = grid(np.random.default_rng(0).normal(size=(5, 5, 3)), -4 * np.eye(3))
-    evidence, solver = model.encode(), pgm.MeanField()
-    graph = running.graph_of(solver, model, evidence)
+    evidence = model.encode()
+    lowered = lower(model, evidence)
+    job = pgm.MeanField()._job(lowered.graph, evidence.pattern, LOG_PARTITION, ())
 
     def bounds(ascent, field, given):
         def sweep(probs, _):
@@ -41,8 +44,10 @@ def test_the_bound_never_falls(grid, x64):
 
         return jax.lax.scan(sweep, normalized(field.unary), length=30)[1]
 
-    task, given = solver._task(bounds, graph), mean_field._given(graph)
-    found = np.asarray(running.run(task, graph, model, evidence, given))
+    work = job.work._replace(function=bounds)
+    found = np.asarray(
+        batching.run_tiles(work, job.edge_index, lowered, evidence.indices, job.given)
+    )
     assert (np.diff(found) > -1e-12).all() and found[-1] > found[0] + 0.1
     assert_allclose(pgm.log_partition(model, solver=pgm.MeanField(steps=3)), found[2], rtol=1e-12)
 

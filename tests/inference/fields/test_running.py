@@ -8,7 +8,7 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import norm
 
 import pgm_jax as pgm
-from pgm_jax._src.inference.fields import running
+from pgm_jax._src.numerics import device
 
 KEY = jax.random.key(0)
 SOLVERS = [pgm.BeliefPropagation(), pgm.MeanField(), pgm.Gibbs(samples=400, warmup=20)]
@@ -18,7 +18,7 @@ each_solver = pytest.mark.parametrize("solver", SOLVERS, ids=lambda s: type(s)._
 def test_tiles_and_vmap_give_each_row_its_own_answer(loopy, monkeypatch):
     model, rows, solver = loopy.model(), loopy.rows(14).reshape(2, 7, 5), SOLVERS[0]
     mapped = jax.jit(jax.vmap(lambda row: pgm.infer(model, row, solver)))(rows.reshape(14, 5))
-    monkeypatch.setattr(running, "_TILE", 2000)
+    monkeypatch.setattr(device, "CPU", device.CPU._replace(tile_entries=2000))
     tiled = pgm.infer(model, rows, solver)
     assert tiled.probs("v1").shape == (2, 7, 3) and len(set(np.ravel(tiled.steps))) > 1
     assert_allclose(np.reshape(tiled.probs(), (14, -1)), mapped.probs(), atol=1e-5)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg, special, stats
 
 import pgm_jax as pgm
-from pgm_jax._src.model import expected
+from pgm_jax._src.numerics import device
 
 F = pgm.families
 a, b = pgm.Discrete("a", 2), pgm.Discrete("b", 3)
@@ -171,7 +171,9 @@ def test_posterior_draws():
 
 
 def test_prior_draws():
-    draws = pgm.sample(build(), {"u": np.array([0.5, NAN])}, key=jax.random.key(0), shape=20_000)
+    # Under jit, the row whose input is missing does not raise.
+    draw = jax.jit(lambda u: pgm.sample(build(), {"u": u}, key=jax.random.key(0), shape=20_000))
+    draws = draw(np.array([0.5, NAN]))
     assert draws.ok[0].tolist() == [True, False]
     assert np.isnan(draws["y"][:, 1]).all()
     joint = PA[:, None] * PB
@@ -193,7 +195,7 @@ def test_a_bad_row_fails_alone():
 
 @pytest.mark.parametrize("tile", [2**22, 120])
 def test_expected_statistics(tile, monkeypatch):
-    monkeypatch.setattr(expected, "_TILE_ENTRIES", tile)
+    monkeypatch.setattr(device, "CPU", device.CPU._replace(batch_entries=tile // 4))
     network = build()
     found = jax.jit(lambda network: pgm.statistics(network, evidence_of(ROWS)))(network)
     moments = next(

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import pgm_jax as pgm
-from pgm_jax._src.inference.hybrid import route
+from pgm_jax._src.inference.networks import factors
 
 NETWORKS = ["ecoli70", "magic-niab", "magic-irri", "arth150"]
 x, y, z = (pgm.Real(name) for name in "xyz")
@@ -166,9 +166,9 @@ def test_an_intervention_cuts_the_parents():
 def test_gaps_do_not_compile_again():
     network = pgm.BayesianNetwork([pgm.LinearGaussian(x), pgm.LinearGaussian(y, [x], weights=2.0)])
     pgm.log_prob(network, {"x": 1.0, "y": 2.0})
-    compiled = route._log_partition._cache_size()
+    compiled = factors._run._cache_size()
     found = pgm.log_prob(network, {"x": np.nan, "y": 2.0})
-    assert route._log_partition._cache_size() == compiled
+    assert factors._run._cache_size() == compiled
     assert_allclose(found, stats.norm(0, 5**0.5).logpdf(2), 1e-6)
 
 

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import pgm_jax as pgm
 from pgm_jax import families
-from pgm_jax._src.model import supports
+from pgm_jax._src.model.cpds import supports
 
 KEY = jax.random.key(0)
 
@@ -127,7 +127,7 @@ class Pareto(Rayleigh):
     ],
 )
 def test_supports_are_found_without_a_declaration(member, support, continuous):
-    structure = pgm.BayesianNetwork([pgm.Parametric(pgm.Real("x", 2), [], member())])._structure
+    structure = pgm.BayesianNetwork([pgm.Parametric(pgm.Real("x", 2), [], member())]).structure
     assert supports.support_of(structure, "x") is support
     assert supports.is_continuous(structure, "x") is continuous
 

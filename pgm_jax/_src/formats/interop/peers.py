@@ -21,6 +21,6 @@ def plain(model: Any) -> Any:
     """The model, with any plates unrolled."""
     if not isinstance(model, Model):
         raise TypeError(f"Expected a model such as BayesianNetwork, not {type(model).__name__}.")
-    model._check_single()
+    model.check_single()
     unrolled: Any = model
-    return unrolled.unroll() if model._schema.plated else model
+    return unrolled.unroll() if model.schema.plated else model

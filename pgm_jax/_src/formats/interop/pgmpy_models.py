@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from pgm_jax._src.data.variables import PREVIOUS, Discrete, Real, label_of, names_of, shape_of
+from pgm_jax._src.data.labels import label_of
+from pgm_jax._src.data.variables import PREVIOUS, Discrete, Real, names_of, shape_of
 from pgm_jax._src.errors import FormatError
 from pgm_jax._src.formats.interop.peers import imported, plain
 from pgm_jax._src.formats.limits import Allowance
 from pgm_jax._src.formats.writing import cpds_of, factor_values, probabilities
+from pgm_jax._src.messages import listed
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.cpd import CPD
+from pgm_jax._src.model.cpds.linear_gaussian import LinearGaussian
+from pgm_jax._src.model.cpds.table import Table
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.factor import Factor
-from pgm_jax._src.model.linear_gaussian import LinearGaussian
 from pgm_jax._src.model.markov_network import MarkovNetwork
-from pgm_jax._src.model.table import Table
-from pgm_jax._src.wording import listed
 
 Network = BayesianNetwork | MarkovNetwork | DynamicNetwork
 

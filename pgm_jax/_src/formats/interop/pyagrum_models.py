@@ -9,11 +9,11 @@ from pgm_jax._src.data.variables import Discrete, discrete_scope, names_of, shap
 from pgm_jax._src.formats.interop.peers import imported, plain
 from pgm_jax._src.formats.limits import Allowance
 from pgm_jax._src.formats.writing import cpds_of, factor_values, probabilities
+from pgm_jax._src.messages import listed
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
+from pgm_jax._src.model.cpds.table import Table
 from pgm_jax._src.model.factor import Factor
 from pgm_jax._src.model.markov_network import MarkovNetwork
-from pgm_jax._src.model.table import Table
-from pgm_jax._src.wording import listed
 
 
 def from_pyagrum(model: Any) -> Any:

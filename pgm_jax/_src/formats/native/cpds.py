@@ -10,11 +10,11 @@ from pgm_jax._src.data.variables import Discrete, Real, Variable, discrete_scope
 from pgm_jax._src.formats.native import families, modules
 from pgm_jax._src.formats.native.arrays import ArrayReader, ArrayWriter, Entry
 from pgm_jax._src.model.cpd import CPD
-from pgm_jax._src.model.linear_gaussian import LinearGaussian
-from pgm_jax._src.model.neural import Neural
-from pgm_jax._src.model.noisy import NoisyMax, NoisyOr
-from pgm_jax._src.model.parametric import Parametric
-from pgm_jax._src.model.table import Table
+from pgm_jax._src.model.cpds.linear_gaussian import LinearGaussian
+from pgm_jax._src.model.cpds.neural import Neural
+from pgm_jax._src.model.cpds.noisy import NoisyMax, NoisyOr
+from pgm_jax._src.model.cpds.parametric import Parametric
+from pgm_jax._src.model.cpds.table import Table
 from pgm_jax._src.numerics.leaves import LogLeaf, built
 from pgm_jax._src.static import Mask
 

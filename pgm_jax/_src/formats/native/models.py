@@ -16,7 +16,7 @@ from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.markov_network import MarkovNetwork, MarkovStructure, assembled
-from pgm_jax._src.model.packing import Block, pack, table_at
+from pgm_jax._src.model.packing import PackedTable, pack, table_at
 from pgm_jax._src.numerics.leaves import LogLeaf
 from pgm_jax._src.numerics.peaks import join_peaks, split_peaks
 
@@ -27,7 +27,7 @@ _DIRECTED: dict[str, tuple[type, tuple[str, ...]]] = {
 """Each class, and its lists of distributions: the same in the file, the class and its arguments."""
 
 
-def described(model: Any, arrays: ArrayWriter) -> Entry:
+def described(model: Model, arrays: ArrayWriter) -> Entry:
     """A model's structure, with entries for its parameters. Those of a tie are written once."""
     kind = type(model).__name__
     head = {"kind": kind, "variables": variables.described(model.variables)}
@@ -101,7 +101,7 @@ def _like(others: Mapping[str, CPD], name: str, kind: type) -> Any:
 
 
 def _described_factors(model: MarkovNetwork, arrays: ArrayWriter) -> list[Entry]:
-    structure, leaf, ties, entries = model._structure, np.asarray(model._table_array), set(), []
+    structure, leaf, ties, entries = model.structure, np.asarray(model.table_array), set(), []
     for number, name in enumerate(structure.names):
         scope, _, support, tie, copies, peaks = structure.layout.block(number)
         mentions = [variables.mention(variable, arrays) for variable in scope]
@@ -130,7 +130,7 @@ def _described_factor(
 
 def _restored_factor(
     entry: Entry, scope: tuple[Discrete, ...], copies: tuple[int, ...], arrays: ArrayReader
-) -> Block:
+) -> PackedTable:
     leaf, support = cpds.restored_table(entry, scope, arrays, copies)
     if "centred" in entry:
         leaf = arrays.take_logs(entry["centred"], "A factor", leaf.shape, table=True)
@@ -138,7 +138,7 @@ def _restored_factor(
     elif (peaks := _far_peaks(leaf, support, len(scope))) is not None:
         in_use = ~leaf.is_infinite & (True if support is None else support)
         leaf = LogLeaf(np.where(in_use, join_peaks(leaf.values, -peaks), leaf.values), leaf.marks)
-    return Block(scope, leaf, support, None, copies, peaks)
+    return PackedTable(scope, leaf, support, None, copies, peaks)
 
 
 def _far_peaks(leaf: LogLeaf, support: np.ndarray | None, rank: int) -> np.ndarray | None:

@@ -14,11 +14,11 @@ from pgm_jax._src.formats.native.arrays import ArrayReader, ArrayWriter, Entry
 
 def described(variables: Sequence[Variable]) -> list[Entry]:
     """The declarations. Labels keep their types. Plates are pairs, since their order matters."""
-    _check_count(sum(variable._count for variable in variables))
+    _check_count(sum(variable.element_count for variable in variables))
     return [
         {"name": v.name}
         | ({"states": v._labels} if isinstance(v, Discrete) else {"shape": v.shape})
-        | ({"plates": v._plates} if v._plates else {})
+        | ({"plates": v.plate_axes} if v.plate_axes else {})
         for v in variables
     ]
 
@@ -31,16 +31,16 @@ def restored(entries: Iterable[Entry]) -> list[Variable]:
         else Real(entry["name"], entry["shape"], plates=dict(entry.get("plates", ())))
         for entry in entries
     ]
-    _check_count(sum(variable._count for variable in variables))
+    _check_count(sum(variable.element_count for variable in variables))
     return variables
 
 
 def mention(variable: Variable, arrays: ArrayWriter) -> str | Entry:
     """A variable's name, or for a slice that and the indices that lead to it."""
-    if variable._whole is variable:
+    if variable.whole is variable:
         return variable.name
     steps = [[_described_index(part, arrays) for part in index] for index in variable._steps]
-    return {"variable": variable._whole.name, "indices": steps}
+    return {"variable": variable.whole.name, "indices": steps}
 
 
 def mentioned(entry: str | Entry, schema: Schema, arrays: ArrayReader) -> Variable:
@@ -51,7 +51,7 @@ def mentioned(entry: str | Entry, schema: Schema, arrays: ArrayReader) -> Variab
     for parts in entry["indices"]:
         index = tuple(_restored_index(part, arrays) for part in parts)
         picks = [p.shape for p in index if isinstance(p, np.ndarray) and p.dtype != bool]
-        others = sorted(variable._plate_shape)[len(picks) :]
+        others = sorted(variable.plate_shape)[len(picks) :]
         _check_count(math.prod([*np.broadcast_shapes(*picks), *others]))
         variable = variable[index]
     return variable

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from pgm_jax._src.data.variables import Variable, repeated
 from pgm_jax._src.inference.graph.shape import Network, Shape
+from pgm_jax._src.messages import listed
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.structure import treewidth
 from pgm_jax._src.structure.elimination import clique_tree, elimination_cliques
 from pgm_jax._src.structure.orders import find_order
-from pgm_jax._src.wording import listed
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -29,7 +29,7 @@ class Shape:
                 f"Expected a BayesianNetwork or a MarkovNetwork, not {type(model).__name__}. "
                 "For a DynamicNetwork, pass model.unroll(length)."
             )
-        self.model, self._schema = model.unroll(), model._schema
+        self.model, self._schema = model.unroll(), model.schema
         self.names = names_of(self.model.variables)
         self.numbers = {name: number for number, name in enumerate(self.names)}
 
@@ -47,7 +47,7 @@ class Shape:
     def scopes(self) -> Scopes:
         """The variables of each factor, or of each family."""
         if isinstance(self.model, MarkovNetwork):
-            return self.model._structure.layout.columns
+            return self.model.structure.layout.columns
         families = self.parents.items()
         return [[self.numbers[name] for name in (*above, child)] for child, above in families]
 

@@ -10,12 +10,12 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from pgm_jax._src.data.evidence import Evidence
-from pgm_jax._src.inference.results import Mode
-from pgm_jax._src.inference.sampling.averages import Source
-from pgm_jax._src.inference.sampling.draws import EXACT
+from pgm_jax._src.inference.networks.exact import solve_exactly
+from pgm_jax._src.inference.sampling.averages import RowSampler
 from pgm_jax._src.inference.sampling.space import Space
-from pgm_jax._src.inference.solver import Query
-from pgm_jax._src.wording import listed
+from pgm_jax._src.inference.solver import Solution
+from pgm_jax._src.lowering.query import Query, Task, WantedNames
+from pgm_jax._src.messages import listed
 
 FLAT = 1e-3
 """The slope at which to stop, in nats for each standard deviation of the posterior."""
@@ -36,7 +36,7 @@ class Ascent(NamedTuple):
     steps: Array
 
 
-def climbed(
+def maximize_density(
     f: Callable[[Array], Array], start: Float[Array, " size"], steps: Array | int
 ) -> Ascent:
     """L-BFGS, until the slope is `FLAT`, a line search fails twice, or the steps run out."""
@@ -74,10 +74,10 @@ def climbed(
     return lax.while_loop(going, step, (standing(start, state, zero), state, zero))[0]
 
 
-def peak(source: Source, over: Query) -> tuple[Evidence, Array, Array]:
+def peak(source: RowSampler, over: WantedNames) -> tuple[Evidence, Array, Array]:
     """The mode that lies uphill of the best of a solver's draws, its score, and `ok`."""
     model, row, fixed = source.model, source.row, lax.stop_gradient(source)
-    wanted = model._schema.by_name if over is None else over
+    wanted = model.schema.by_name if over is None else over
     space = Space(fixed.model, fixed.row, wanted)
     if summed := [name for name in space.places if name not in wanted and name not in row]:
         raise ValueError(
@@ -85,20 +85,20 @@ def peak(source: Source, over: Query) -> tuple[Evidence, Array, Array]:
             "that to over=, name only Discrete variables, or take infer(...).mean(name)."
         )
 
-    def best(space: Space, free: Array) -> Mode:
-        return EXACT._mode(space.model, space.values(free)[0], over, None)
+    def best(space: Space, free: Array) -> Solution:
+        return solve_exactly(space.model, space.values(free)[0], Query(Task.MODE, over))
 
     point, ok = jnp.zeros(0), jnp.array(True)
     if space.size:
         starts = space.free(fixed.completed(fixed.solver._unweighted(fixed, _STARTS), 0))
-        scores = jnp.nan_to_num(best(space, starts).log_score, nan=-jnp.inf)
+        scores = jnp.nan_to_num(best(space, starts).log_total, nan=-jnp.inf)
         origin, scale = starts[scores.argmax()], starts.std(0)
         scale = jnp.where(scale > 0, scale, 1)
-        ascent = climbed(
-            lambda step: best(space, (origin + scale * step)[None]).log_score[0],
+        ascent = maximize_density(
+            lambda step: best(space, (origin + scale * step)[None]).log_total[0],
             jnp.zeros(space.size),
             _MOST_STEPS,
         )
         point, ok = origin + scale * ascent.point, ascent.slope < FLAT_ENOUGH
     found = jax.tree.map(lambda x: x[0], best(Space(model, row, wanted), point[None]))
-    return found.assignment, found.log_score, ok
+    return found.values, found.log_total, ok

@@ -12,18 +12,21 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.errors import IntractableError
-from pgm_jax._src.inference.marginals import Marginals, Tables, tables
+from pgm_jax._src.inference.beliefs import Marginals, tables_of
+from pgm_jax._src.inference.networks.exact import solve_exactly
 from pgm_jax._src.inference.sampling import chunks
-from pgm_jax._src.inference.sampling.draws import EXACT, promised_names, with_values
-from pgm_jax._src.inference.solver import Joint, Query
+from pgm_jax._src.inference.sampling.draws import observed_names, with_values
+from pgm_jax._src.lowering.query import Joint, Query, Tables, Task, WantedNames, tables
+from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.numerics import wide_range
 from pgm_jax._src.numerics.arrays import as_float, masked, take
+from pgm_jax._src.numerics.device import map_singly
 from pgm_jax._src.numerics.gaussian.factors import einsum, matmul
 from pgm_jax._src.numerics.semiring import log_normalize, logsumexp
 from pgm_jax._src.numerics.weights import weighted_means
 
 
-class Cloud(NamedTuple):
+class WeightedDraws(NamedTuple):
     """Some draws. Each takes one or more rows of `values`, with unnormalised `log_weights`.
 
     `scores` is what the solver keeps of each draw in order to estimate the log-partition.
@@ -34,7 +37,7 @@ class Cloud(NamedTuple):
     scores: Float[Array, " draws"]
 
 
-class Source(NamedTuple):
+class RowSampler(NamedTuple):
     """All that the draws for a row follow from. The last three may lead with an axis of rows."""
 
     solver: Any
@@ -43,12 +46,12 @@ class Source(NamedTuple):
     found: Any
     key: PRNGKeyArray
 
-    def each(self, f: Callable[["Source"], Any], count: int | None = None) -> Any:
+    def each(self, f: Callable[["RowSampler"], Any], count: int | None = None) -> Any:
         """`f` of each row."""
         held = self._chunk(count or self.solver._count()) * self.solver._members()
         return chunks.over_rows(
-            lambda *own: f(Source(self.solver, self.model, *own)),
-            self.model._schema,
+            lambda *own: f(RowSampler(self.solver, self.model, *own)),
+            self.model.schema,
             held,
             *self[2:],
         )
@@ -61,7 +64,7 @@ class Source(NamedTuple):
         """The number of the first draw of each chunk."""
         return np.arange(0, count, self._chunk(count), dtype=np.int32)
 
-    def cloud(self, start: Array, count: int) -> Cloud:
+    def cloud(self, start: Array, count: int) -> WeightedDraws:
         """One chunk. The last is padded with draws of no weight."""
         numbers = start + jnp.arange(self._chunk(count), dtype=jnp.int32)
         cloud = self.solver._cloud(self, jnp.minimum(numbers, count - 1))
@@ -69,17 +72,17 @@ class Source(NamedTuple):
 
     def report(self, count: int) -> Any:
         """The solver's `Report` on this many draws."""
-        scores = chunks.looped(lambda start: self.cloud(start, count).scores, self.starts(count))
+        scores = map_singly(lambda start: self.cloud(start, count).scores, self.starts(count))
         return self.solver._report(self.found, scores.ravel()[:count])
 
     def completed(self, draws: Evidence, number: Array | int) -> Evidence:
         """With exact draws of the variables that the solver leaves out."""
         if not self.solver._collapsed:
             return draws
-        return EXACT._sample(self.model, draws, self.key_for(1, number), (), None)
+        return solve_exactly(self.model, draws, Query(Task.SAMPLE), self.key_for(1, number)).values
 
     def _chunk(self, count: int) -> int:
-        return chunks.draws_at_once(self.model._schema, count, self.solver._members())
+        return chunks.draws_at_once(self.model.schema, count, self.solver._members())
 
 
 class Summary(NamedTuple):
@@ -92,27 +95,27 @@ class Summary(NamedTuple):
     possible: Bool[Array, " *batch"]
 
 
-def average(source: Source, names: tuple[str, ...], f: Callable[..., Any]) -> Any:
+def average(source: RowSampler, names: tuple[str, ...], f: Callable[..., Any]) -> Any:
     """`f(weights, *values)` is a weighted mean over one chunk. This gives it over them all."""
     count = source.solver._count()
 
     def part(start: Array) -> tuple[Array, Any]:
         draws, log_weights, _ = source.cloud(start, count)
-        if not promised_names(draws).issuperset(names):
+        if not observed_names(draws).issuperset(names):
             draws = source.completed(draws, start)
         weights = jnp.exp(log_normalize(log_weights.ravel()))
         return logsumexp(log_weights), f(weights, *(draws[name] for name in names))
 
-    totals, parts = chunks.looped(part, source.starts(count))
+    totals, parts = map_singly(part, source.starts(count))
     return weighted_means(jnp.exp(log_normalize(totals)), parts)
 
 
-def moment(names: tuple[str, ...], order: int, source: Source) -> Array:
+def moment(names: tuple[str, ...], order: int, source: RowSampler) -> Array:
     """The mean of a Real variable (order 1), or the covariance of some (2), for each element."""
-    first = source.model._schema[names[0]]
+    first = source.model.schema[names[0]]
 
     def joined(values: tuple[Array, ...]) -> Array:
-        return jnp.concatenate([x.reshape(len(x), *first._plate_shape, -1) for x in values], -1)
+        return jnp.concatenate([x.reshape(len(x), *first.plate_shape, -1) for x in values], -1)
 
     def spread(weights: Array, *values: Array) -> Array:
         apart = masked(weights != 0, joined(values) - mean, 0)
@@ -120,25 +123,25 @@ def moment(names: tuple[str, ...], order: int, source: Source) -> Array:
 
     mean = average(source, names, lambda weights, *values: weighted_means(weights, joined(values)))
     if order == 1:
-        return mean.reshape(first._plate_shape + first.shape)
+        return mean.reshape(first.plate_shape + first.shape)
     cov = average(source, names, spread)
     return cov if first.shape or len(names) > 1 else cov[..., 0, 0]
 
 
-def summarized(source: Source, query: Query, joint: Joint) -> tuple[Summary, Array]:
+def summarized(source: RowSampler, query: WantedNames, joint: Joint) -> tuple[Summary, Array]:
     """The tables and the moments of what was asked for, and the scores of all the draws."""
-    schema, count = source.model._schema, source.solver._count()
+    schema, count = source.model.schema, source.solver._count()
     is_real = {variable.name for variable in schema.reals}.__contains__
 
     def discrete(names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(name for name in names if not is_real(schema[name]._whole.name))
+        return tuple(name for name in names if not is_real(schema[name].whole.name))
 
     singles = None if query is None else discrete(query)
     groups = tuple(filter(None, map(discrete, joint)))
     layout = tables(schema, singles, groups)
     asked = schema.by_name if query is None else {*query, *sum(joint, ())}
     reals = [variable.name for variable in schema.reals if variable.name in asked]
-    fixed = promised_names(source.row)
+    fixed = observed_names(source.row)
     drawn = [name for name in reals if name not in fixed]
 
     def part(start: Array) -> tuple[Any, ...]:
@@ -149,11 +152,11 @@ def summarized(source: Source, query: Query, joint: Joint) -> tuple[Summary, Arr
         elif source.solver._collapsed:
             probs = _exact_tables(source.model, draws, whole, singles, groups)
         else:
-            probs = _point_masses(layout, draws._indices)
+            probs = _point_masses(layout, draws.index_array)
         columns = [whole[name].reshape(log_weights.size, -1) for name in drawn]
         return _moments(jnp.concatenate([probs, *columns], -1), log_weights.ravel()), scores
 
-    moments, scores = chunks.looped(part, source.starts(count))
+    moments, scores = map_singly(part, source.starts(count))
     mean, variance, error, possible = _merged(*moments)
     shapes = {name: source.row[name].shape for name in drawn}
     ends = np.cumsum([len(_indicators(layout)[0]), *map(math.prod, shapes.values())])
@@ -195,17 +198,17 @@ def _merged(totals: Array, means: Array, variances: Array) -> tuple[Array, ...]:
 
 
 def _exact_tables(
-    model: Any, draws: Evidence, whole: Evidence, query: Query, joint: Joint
+    model: Network, draws: Evidence, whole: Evidence, query: WantedNames, joint: Joint
 ) -> Float[Array, "draws entries"]:
     """The tables given each draw, whose average is less noisy than a count of states."""
-    query = tuple(model._schema.columns) if query is None else query
+    asked = Query(Task.MARGINALS, tuple(model.schema.columns) if query is None else query, joint)
     try:
-        belief: Any = EXACT._infer(model, draws, query, joint, None)._belief
+        belief = solve_exactly(model, draws, asked).belief
     except IntractableError:
         # Some depend on a Real variable that the evidence does not bear on, and so was not drawn.
-        reals = with_values(draws, whole._reals, whole._reals)
-        belief = EXACT._infer(model, reals, query, joint, None)._belief
-    return wide_range.to_probs(getattr(belief, "marginals", belief).values)
+        reals = with_values(draws, whole.reals, whole.reals)
+        belief = solve_exactly(model, reals, asked).belief
+    return wide_range.to_probs(tables_of(belief).values)
 
 
 def _point_masses(layout: Tables, states: Int[Array, "draws columns"]) -> Array:

@@ -10,56 +10,38 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from pgm_jax._src.data.plates import frame_of
-from pgm_jax._src.data.variables import Real, Variable, event_of
-from pgm_jax._src.inference.results import Belief
-from pgm_jax._src.inference.sampling.averages import Source, Summary, average, moment
-from pgm_jax._src.inference.solver import Query
-from pgm_jax._src.numerics import wide_range
+from pgm_jax._src.data.variables import Variable, event_of
+from pgm_jax._src.inference.beliefs import Marginals, MixedBelief
+from pgm_jax._src.inference.sampling.averages import RowSampler, Summary, average, moment
+from pgm_jax._src.lowering.query import WantedNames
+from pgm_jax._src.messages import listed
 from pgm_jax._src.numerics.arrays import masked
 from pgm_jax._src.numerics.weights import weighted_means
-from pgm_jax._src.wording import listed
 
 
 @final
-class Sampled(Belief):
+class Sampled(MixedBelief):
     """Covariance matrices and expectations make the same draws again, so none is stored."""
 
-    query: Query = eqx.field(static=True)
+    marginals: Marginals
+    query: WantedNames = eqx.field(static=True)
     batch: tuple[int, ...] = eqx.field(static=True)
     summary: Summary
-    sources: Source
+    sources: RowSampler
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        schema = self.sources.model._schema
+        schema = self.sources.model.schema
         return schema.variables if self.query is None else tuple(schema[n] for n in self.query)
 
-    def probs(self, names: tuple[str, ...]) -> Array:
-        if reals := self._reals(names):
-            raise ValueError(f"{listed(reals)} is Real, so has no table. Ask for its mean or cov.")
-        return self.summary.marginals.probs(names)
-
-    def log_probs(self, names: tuple[str, ...]) -> Array:
-        return wide_range.to_logs(self.probs(names))
-
-    def mean(self, name: str) -> Array:
-        if not self._reals((name,)):
-            return self.summary.marginals.mean(name)
+    def real_mean(self, name: str) -> Array:
         return _moment(self, (name,), 1)
 
-    def cov(self, name: str, *others: str) -> Array:
-        names = (name, *others)
-        if not others and not self._reals(names):
-            return self.summary.marginals.cov(name)
-        if self._reals(names) != names:
-            raise ValueError(f"A joint covariance is of Real variables, not {listed(names)}.")
+    def real_cov(self, names: tuple[str, ...]) -> Array:
         return _moment(self, names, 2)
 
-    def expectation(self, f: Callable[..., Any], names: tuple[str, ...]) -> Any:
-        if not self._reals(names):
-            return self.summary.marginals.expectation(f, names)
-
-        scope = [self.sources.model._schema[name] for name in names]
+    def real_expectation(self, f: Callable[..., Any], names: tuple[str, ...]) -> Any:
+        scope = [self.sources.model.schema[name] for name in names]
         frame = frame_of(scope)
         for _ in range(1 + len(frame.shape)):
             f = jax.vmap(f)
@@ -70,13 +52,7 @@ class Sampled(Belief):
 
         return self._each(lambda source: average(source, names, mean))
 
-    def _reals(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        if len(set(names)) < len(names):
-            raise ValueError(f"A joint needs distinct variables, not {listed(names)}.")
-        schema = self.sources.model._schema
-        return tuple(name for name in names if isinstance(schema[name], Real))
-
-    def _each(self, f: Callable[[Source], Any]) -> Any:
+    def _each(self, f: Callable[[RowSampler], Any]) -> Any:
         """`f` of each row. Axes that `vmap` put first are mapped again."""
         possible = self.summary.possible
         if possible.ndim > len(self.batch):
@@ -90,10 +66,10 @@ class Sampled(Belief):
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _moment(belief: Sampled, names: tuple[str, ...], order: int) -> Array:
-    schema = belief.sources.model._schema
+    schema = belief.sources.model.schema
     variables: list[Any] = [schema[name] for name in names]
-    plates, scalar = variables[0]._plate_shape, len(names) == 1 and not variables[0].shape
-    if any(variable._plate_shape != plates for variable in variables):
+    plates, scalar = variables[0].plate_shape, len(names) == 1 and not variables[0].shape
+    if any(variable.plate_shape != plates for variable in variables):
         raise ValueError(f"A joint covariance needs the same plates on each of {listed(names)}.")
     if closed_form := belief.sources.solver._closed_form(belief.sources, names, order):
         return belief._each(closed_form)

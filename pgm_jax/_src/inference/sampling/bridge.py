@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pgm_jax._src.inference.diagnostics import diagnose
-from pgm_jax._src.inference.sampling.gaussian import Gaussian
+from pgm_jax._src.engines.monte_carlo.diagnostics import diagnose
+from pgm_jax._src.inference.sampling.gaussian import GaussianGuide
 from pgm_jax._src.numerics.semiring import logsumexp
 
 _ITERATIONS = 50
@@ -29,7 +29,7 @@ def bridged(
     """
     chains, draws, size = points.shape
     early, late = (lax.collapse(half, 0, 2) for half in jnp.split(points, [draws // 2], 1))
-    gaussian = Gaussian.of(early, full=len(early) >= _DRAWS_A_COORDINATE * size)
+    gaussian = GaussianGuide.of(early, full=len(early) >= _DRAWS_A_COORDINATE * size)
     noise = jax.random.normal(key, late.shape)
     own = densities[:, draws // 2 :].ravel() - gaussian.log_density(gaussian.noise(late))
     other = log_density(gaussian.at(noise)) - gaussian.log_density(noise)

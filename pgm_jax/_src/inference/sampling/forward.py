@@ -8,38 +8,37 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pgm_jax._src.data.encoding import all_keys
+from pgm_jax._src.data.encoding import any_pattern
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.states import INVALID
 from pgm_jax._src.data.variables import whole_name
-from pgm_jax._src.inference.hybrid.filling import draw_gaps, table_rows
-from pgm_jax._src.inference.sampling.draws import promised_names
+from pgm_jax._src.inference.sampling.draws import observed_names
+from pgm_jax._src.lowering.ancestral import draw_gaps, table_rows
+from pgm_jax._src.lowering.plates import ancestral as plates
+from pgm_jax._src.lowering.rows import Rows, batched, usable
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.cpd import Parents
-from pgm_jax._src.model.plates import forward as plates
+from pgm_jax._src.model.cpds.supports import is_continuous
 from pgm_jax._src.model.plates.unrolling import elements_of
-from pgm_jax._src.model.rows import Rows, batched, usable
-from pgm_jax._src.model.supports import is_continuous
 from pgm_jax._src.numerics.arrays import take
 
 
 def filled(network: BayesianNetwork, evidence: Evidence, key: PRNGKeyArray) -> Evidence:
     """Each gap drawn given its parents. Draws that are not `stepwise` are differentiable."""
-    keys = all_keys(network._schema, observed=True)
-    if network._schema.plated:
-        return dataclasses.replace(_filled_plates(network, evidence, key), _keys=keys)
-    rows, certain = Rows(network, evidence), promised_names(evidence)
-    draw_gaps(network, rows, [n for n in network._structure.order if n not in certain], key)
-    indices, reals = rows.unflattened((rows.indices, rows.reals))
-    return Evidence(keys, indices, reals)
+    keys = any_pattern(network.schema, observed=True)
+    if network.schema.plated:
+        return dataclasses.replace(_filled_plates(network, evidence, key), pattern=keys)
+    rows, certain = Rows(network, evidence), observed_names(evidence)
+    draw_gaps(network, rows, [n for n in network.structure.order if n not in certain], key)
+    return dataclasses.replace(rows.evidence(), pattern=keys)
 
 
-def _filled_plates(network: Any, evidence: Evidence, key: PRNGKeyArray) -> Evidence:
-    if network._structure.order:
+def _filled_plates(network: BayesianNetwork, evidence: Evidence, key: PRNGKeyArray) -> Evidence:
+    if network.structure.order:
         return plates.forward(network, evidence, key)
     # Along a chain only single elements can be put in order.
-    elements = elements_of(network._schema)
-    bare = dataclasses.replace(evidence, _log_likelihood={})
+    elements = elements_of(network.schema)
+    bare = dataclasses.replace(evidence, log_likelihood={})
     return elements.joined(filled(network.unroll(), elements.evidence(bare), key), bare)
 
 
@@ -50,7 +49,7 @@ def children(network: BayesianNetwork) -> tuple[str, ...]:
 
 def stepwise(network: BayesianNetwork) -> list[str]:
     """The variables whose draws, such as states and counts, have no derivative."""
-    return [name for name in children(network) if not is_continuous(network._structure, name)]
+    return [name for name in children(network) if not is_continuous(network.structure, name)]
 
 
 def log_weight(
@@ -60,46 +59,46 @@ def log_weight(
 
     Soft evidence counts too. A row with an invalid state, or a gap in an input, gets -inf.
     """
-    structure, schema = network._structure, network._schema
+    structure, schema = network.structure, network.schema
     if schema.plated:
         return _plated_log_weight(network, known, whole)
     rows, seen = Rows(network, whole), Rows(network, known)
     valid = (seen.indices != INVALID).all(-1)
-    needed = promised_names(known).union(variable.name for variable in network.inputs)
+    needed = observed_names(known).union(variable.name for variable in network.inputs)
     valid &= (seen.indices[:, schema.mask(needed & schema.columns.keys())] >= 0).all(-1)
     valid &= jnp.isfinite(seen.coordinates(v.name for v in schema.reals if v.name in needed)).all(
         -1
     )
     total = jnp.where(valid, 0.0, -jnp.inf)
     if names := [name for name in known if name in structure.tables]:
-        states, log_probs = seen.stack(names).T, structure.layout.log_probs(network._table_leaf)
+        states, log_probs = seen.stack(names).T, structure.layout.log_probs(network.table_leaf)
         total += jnp.where(
             states < 0, 0, take(log_probs, table_rows(rows, names) + usable(states))
         ).sum(-1)
     for batch in batched(structure, [n for n in known if n in structure.places], lambda _: ()):
         part = functools.partial(_known_part, needed.issuperset(batch.names))
         total += rows.each(part, batch, seen.stack(batch.names)).sum(0)
-    for name, logs in known._log_likelihood.items():
+    for name, logs in known.log_likelihood.items():
         flat = logs.reshape(rows.count, logs.shape[-1])
         total += flat[np.arange(rows.count), usable(rows[name])]
     return rows.unflattened(total)
 
 
-def _plated_log_weight(network: Any, known: Evidence, whole: Evidence) -> Array:
-    structure, certain = network._structure, promised_names(known)
+def _plated_log_weight(network: BayesianNetwork, known: Evidence, whole: Evidence) -> Array:
+    structure, certain = network.structure, observed_names(known)
     total = plates.known_terms(
         network,
-        dataclasses.replace(known, _log_likelihood={}),
+        dataclasses.replace(known, log_likelihood={}),
         sorted(certain.union(variable.name for variable in network.inputs)),
     )
-    soft = dataclasses.replace(whole, _log_likelihood=known._log_likelihood)
-    total += plates.known_terms(network, soft, sorted(known._log_likelihood))
+    soft = dataclasses.replace(whole, log_likelihood=known.log_likelihood)
+    total += plates.known_terms(network, soft, sorted(known.log_likelihood))
     for name in [name for name in structure.scopes if name in known]:
         parents = [usable(each) for each in plates.family_rows(network, whole, name)[:-1]]
         value = plates.family_rows(network, known, name)[-1]
         terms = _known_part(whole_name(name) in certain, network[name], value, parents, value)
         total += terms.reshape(*total.shape, structure.frames[name].size).sum(-1)
-    return jnp.where((known._indices == INVALID).any(-1), -jnp.inf, total)
+    return jnp.where((known.index_array == INVALID).any(-1), -jnp.inf, total)
 
 
 def _known_part(whole: bool, cpd: Any, _: Array, parents: Parents, known: Array) -> Array:

@@ -9,7 +9,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pgm_jax._src.inference.sampling.ascent import FLAT_ENOUGH, climbed
+from pgm_jax._src.inference.sampling.ascent import FLAT_ENOUGH, maximize_density
 from pgm_jax._src.inference.sampling.space import Space
 from pgm_jax._src.numerics.gaussian.factors import LOG_2PI, diagonal, epsilon, matmul
 
@@ -18,14 +18,14 @@ _STEPS_A_ROUND = 40
 _FIRST_SCALE = 0.1
 
 
-class Gaussian(NamedTuple):
+class GaussianGuide(NamedTuple):
     """`factor` is the lower-triangular root of the covariance, or just its diagonal."""
 
     mean: Float[Array, " size"]
     factor: Float[Array, "size ..."]
 
     @classmethod
-    def of(cls, points: Float[Array, "draws size"], *, full: bool) -> "Gaussian":
+    def of(cls, points: Float[Array, "draws size"], *, full: bool) -> "GaussianGuide":
         """With the moments of these points."""
         mean = points.mean(0)
         if not full:
@@ -57,7 +57,7 @@ class Gaussian(NamedTuple):
 class Fitted(NamedTuple):
     """A guide, the steps that it took, and the slope of its bound in its own units."""
 
-    guide: Gaussian
+    guide: GaussianGuide
     steps: Array
     residual: Array
     converged: Array
@@ -73,23 +73,23 @@ def fitted(space: Space, key: PRNGKeyArray, *, full: bool, steps: int) -> Fitted
     size, keys = space.size, jax.random.split(key)
     scales = jnp.full(size, _FIRST_SCALE, float)
     if not size:
-        return Fitted(Gaussian(scales, scales), jnp.int32(0), jnp.zeros(()), jnp.array(True))
+        return Fitted(GaussianGuide(scales, scales), jnp.int32(0), jnp.zeros(()), jnp.array(True))
     noise = _matched(keys[0], max(_FEWEST_DRAWS, 4 * size * full), size)
     below = np.tril_indices(size if full else 0, -1)
 
-    def moved(guide: Gaussian, step: Array) -> Gaussian:
+    def moved(guide: GaussianGuide, step: Array) -> GaussianGuide:
         shift, logs, lower = jnp.split(step, [size, 2 * size])
         if not full:
-            return Gaussian(guide.at(shift[None])[0], guide.factor * jnp.exp(logs))
+            return GaussianGuide(guide.at(shift[None])[0], guide.factor * jnp.exp(logs))
         factor = matmul(guide.factor, jnp.diag(jnp.exp(logs)).at[below].set(lower))
-        return Gaussian(guide.at(shift[None])[0], factor)
+        return GaussianGuide(guide.at(shift[None])[0], factor)
 
-    def bound(guide: Gaussian) -> Array:
+    def bound(guide: GaussianGuide) -> Array:
         return jnp.mean(space.log_density(guide.at(noise)) - guide.log_density(noise))
 
     def round_(carry: tuple[Fitted, Array]) -> tuple[Fitted, Array]:
         (guide, taken, *_), height = carry
-        ascent = climbed(
+        ascent = maximize_density(
             lambda step: bound(moved(guide, step)),
             jnp.zeros(2 * size + len(below[0])),
             jnp.minimum(_STEPS_A_ROUND, steps - taken),
@@ -98,7 +98,7 @@ def fitted(space: Space, key: PRNGKeyArray, *, full: bool, steps: int) -> Fitted
         after = moved(guide, ascent.point), taken + ascent.steps, ascent.slope
         return Fitted(*after, (ascent.steps == 0) | ~gained), ascent.height
 
-    guide = Gaussian(space.starts(keys[1], 1)[0], jnp.diag(scales) if full else scales)
+    guide = GaussianGuide(space.starts(keys[1], 1)[0], jnp.diag(scales) if full else scales)
     start = Fitted(guide, jnp.int32(0), jnp.zeros(()), jnp.array(False))
     found, _ = lax.while_loop(
         lambda c: ~c[0].converged, round_, (start, jnp.array(-jnp.inf, float))
@@ -110,4 +110,4 @@ def _matched(key: PRNGKeyArray, count: int, size: int) -> Float[Array, "count si
     """Noise in opposite pairs, with unit variances and, given enough draws, no correlations."""
     half = jax.random.normal(key, (count // 2, size))
     noise = jnp.concatenate([half, -half])
-    return Gaussian.of(noise, full=count >= 4 * size).noise(noise)
+    return GaussianGuide.of(noise, full=count >= 4 * size).noise(noise)

@@ -12,9 +12,9 @@ from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import Discrete, names_of
 from pgm_jax._src.inference.sampling.draws import is_missing, with_values
 from pgm_jax._src.inference.sampling.forward import children, filled, log_weight, stepwise
-from pgm_jax._src.model.bayesian_network import BayesianNetwork
-from pgm_jax._src.model.rows import usable
-from pgm_jax._src.wording import listed
+from pgm_jax._src.lowering.rows import usable
+from pgm_jax._src.messages import listed
+from pgm_jax._src.model.bayesian_network import BayesianNetwork, Network
 
 _MOST_ENUMERATED = 256
 
@@ -32,7 +32,7 @@ class Proposed(NamedTuple):
     score: Float[Array, "draws configurations"]
 
 
-def check_guide(role: str, guide: BayesianNetwork, model: Any, evidence: Evidence) -> None:
+def check_guide(role: str, guide: BayesianNetwork, model: Network, evidence: Evidence) -> None:
     """Refuse a guide that is not about this model, or whose inputs have no values."""
     own = {variable.name: variable for variable in model.variables}
     for variable in guide.variables:
@@ -43,7 +43,7 @@ def check_guide(role: str, guide: BayesianNetwork, model: Any, evidence: Evidenc
             )
         if variable != own[variable.name]:
             raise ValueError(f"The {role} has {variable}, and the model {own[variable.name]}.")
-    if drawn := [v.name for v in getattr(model, "inputs", ()) if v.name in children(guide)]:
+    if drawn := [v.name for v in model.inputs if v.name in children(guide)]:
         raise ValueError(
             f"{listed(drawn)} is an input of the model, so the {role} cannot draw it. List it in "
             f"the {role}'s inputs=."
@@ -57,7 +57,7 @@ def check_guide(role: str, guide: BayesianNetwork, model: Any, evidence: Evidenc
 def enumerated(guide: BayesianNetwork) -> tuple[Discrete, ...]:
     """The variables whose states can be summed over: all the stepwise ones, or else none."""
     variables: list[Any] = [guide.variable(name) for name in stepwise(guide)]
-    if not all(isinstance(v, Discrete) and not v._plates for v in variables):
+    if not all(isinstance(v, Discrete) and not v.plate_axes for v in variables):
         return ()
     return tuple(variables) if configurations(variables) <= _MOST_ENUMERATED else ()
 

@@ -10,25 +10,27 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pgm_jax._src.data.encoding import all_keys
+from pgm_jax._src.data.encoding import any_pattern
 from pgm_jax._src.data.evidence import Evidence
-from pgm_jax._src.inference.exact.solvers import VariableElimination
-from pgm_jax._src.inference.missed import BUDGET, missed_evidence
+from pgm_jax._src.engines.monte_carlo.sequential import weighted_states
+from pgm_jax._src.inference.missed import OPINION_BUDGET, missed_evidence
+from pgm_jax._src.inference.networks.exact import VariableElimination
 from pgm_jax._src.inference.obstacles import Obstacle
-from pgm_jax._src.inference.options import checked_count
 from pgm_jax._src.inference.sampling import guides
-from pgm_jax._src.inference.sampling.averages import Cloud, Source
-from pgm_jax._src.inference.sampling.draws import repeated, with_tangent, with_values
+from pgm_jax._src.inference.sampling.averages import RowSampler, WeightedDraws
+from pgm_jax._src.inference.sampling.draws import repeated, with_values
 from pgm_jax._src.inference.sampling.forward import filled, log_weight, stepwise
 from pgm_jax._src.inference.sampling.sampler import Report, Sampler
-from pgm_jax._src.inference.sampling.sequential import weighted_states
-from pgm_jax._src.inference.solver import Query
-from pgm_jax._src.model import atoms
-from pgm_jax._src.model.bayesian_network import BayesianNetwork
+from pgm_jax._src.lowering import atoms
+from pgm_jax._src.lowering.networks import lower
+from pgm_jax._src.lowering.query import WantedNames
+from pgm_jax._src.messages import listed
+from pgm_jax._src.model.bayesian_network import BayesianNetwork, Network
 from pgm_jax._src.numerics.arrays import masked
+from pgm_jax._src.numerics.derivatives import with_tangent
 from pgm_jax._src.numerics.semiring import finite_or_zero, log_normalize, logsumexp
 from pgm_jax._src.numerics.weights import effective_size
-from pgm_jax._src.wording import listed
+from pgm_jax._src.option_checks import checked_count
 
 _FEWEST_EFFECTIVE = 50
 
@@ -70,22 +72,24 @@ class ImportanceSampling(Sampler):
     def _count(self, rows: int | None = None) -> int:
         return self.samples
 
-    def _check(self, model: Any, evidence: Evidence) -> None:
+    def _check(self, model: Network, evidence: Evidence) -> None:
         if self.proposal is not None:
             guides.check_guide("proposal", self.proposal, model, evidence)
 
-    def _obstacles(self, model: Any, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
+    def _obstacles(self, model: Network, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
         yield from super()._obstacles(model, evidence, state)
-        exact = VariableElimination(order="min-fill", memory_budget=BUDGET)
+        exact = VariableElimination(order="min-fill", memory_budget=OPINION_BUDGET)
         remedy = "Raise samples, pass a proposal, or leave the solver out"
         yield from missed_evidence(exact, model, evidence, remedy)
 
-    def _keyed(self, model: Any, evidence: Evidence) -> Evidence:
+    def _keyed(self, model: Network, evidence: Evidence) -> Evidence:
         if not _is_one_loop(model):
             return super()._keyed(model, evidence)
-        return Evidence(all_keys(model._schema), evidence._indices, {}, evidence._log_likelihood)
+        return Evidence(
+            any_pattern(model.schema), evidence.index_array, {}, evidence.log_likelihood
+        )
 
-    def _cloud(self, source: Source, numbers: Array) -> Cloud:
+    def _cloud(self, source: RowSampler, numbers: Array) -> WeightedDraws:
         count, keys = len(numbers), jax.random.split(source.key_for(0, numbers[0]))
         given, correction = repeated(source.row, count), jnp.zeros(count)
         if self.proposal is not None:
@@ -100,7 +104,7 @@ class ImportanceSampling(Sampler):
             log_weights = _ranked_by_atoms(
                 source.model, repeated(source.row, count), whole, log_weights
             )
-        return Cloud(whole, log_weights[:, None], log_weights)
+        return WeightedDraws(whole, log_weights[:, None], log_weights)
 
     def _report(self, found: Any, scores: Array) -> Report:
         count, size = len(scores), effective_size(jnp.exp(log_normalize(scores)))
@@ -111,8 +115,10 @@ class ImportanceSampling(Sampler):
             {"effective_sample_size": size, "log_partition_error": error},
         )
 
-    def _unweighted(self, source: Source, count: int) -> Evidence:
-        def resampled(start: Array, cloud: Cloud, total: Array) -> tuple[Array, Array, Array]:
+    def _unweighted(self, source: RowSampler, count: int) -> Evidence:
+        def resampled(
+            start: Array, cloud: WeightedDraws, total: Array
+        ) -> tuple[Array, Array, Array]:
             """Each chunk takes over its share of the weight so far."""
             keys, own = jax.random.split(source.key_for(2, start)), logsumexp(cloud.log_weights)
             total = jnp.logaddexp(total, own)
@@ -122,19 +128,21 @@ class ImportanceSampling(Sampler):
 
         return self._kept(source, count, resampled)
 
-    def _peak(self, source: Source, over: Query) -> tuple[Evidence, Array, Array]:
+    def _peak(self, source: RowSampler, over: WantedNames) -> tuple[Evidence, Array, Array]:
         if over is not None:
             raise ValueError(
                 "ImportanceSampling finds the mode of all the variables or of Discrete ones, not "
                 f"of {listed(over)}. Leave over= out, or use NUTS() or Variational()."
             )
 
-        def joint(source: Source, values: Evidence) -> Array:
-            copies = repeated(source.row, len(values._indices))
-            known = Evidence(values._keys, values._indices, values._reals, copies._log_likelihood)
+        def joint(source: RowSampler, values: Evidence) -> Array:
+            copies = repeated(source.row, len(values.index_array))
+            known = Evidence(
+                values.pattern, values.index_array, values.reals, copies.log_likelihood
+            )
             return _weighted(source.model, known, source.key)[1]
 
-        def best(start: Array, cloud: Cloud, record: Array) -> tuple[Array, Array, Array]:
+        def best(start: Array, cloud: WeightedDraws, record: Array) -> tuple[Array, Array, Array]:
             scores = joint(lax.stop_gradient(source), cloud.values)
             scores = jnp.where(cloud.log_weights[:, 0] > -jnp.inf, scores, -jnp.inf)
             return scores.argmax()[None], scores.max()[None] > record, scores.max().clip(record)
@@ -143,7 +151,7 @@ class ImportanceSampling(Sampler):
         score = jnp.where(report.log_partition > -jnp.inf, joint(source, values)[0], -jnp.inf)
         return jax.tree.map(lambda array: array[0], values), score, report.ok
 
-    def _kept(self, source: Source, count: int, choose: Any) -> Evidence:
+    def _kept(self, source: RowSampler, count: int, choose: Any) -> Evidence:
         """`count` draws. For each chunk, `choose` offers some, and says which replace the old."""
         source = lax.stop_gradient(source)
 
@@ -161,12 +169,12 @@ class ImportanceSampling(Sampler):
         return lax.scan(step, (blank, jnp.array(-jnp.inf, float)), starts)[0][0]
 
 
-def _is_one_loop(model: Any) -> bool:
+def _is_one_loop(model: Network) -> bool:
     """Whether the model is only tables, so that neither its size nor the keys affect the code."""
     if not isinstance(model, BayesianNetwork):
         return True
     # Plates that have an order are drawn whole, which beats a step for each element.
-    return not (model._hybrid or (model._schema.plated and model._structure.order))
+    return not (model.is_hybrid or (model.schema.plated and model.structure.order))
 
 
 def _in_gaps(given: Array, drawn: Array) -> Array:
@@ -174,7 +182,9 @@ def _in_gaps(given: Array, drawn: Array) -> Array:
     return jnp.where(jnp.isnan(given), drawn, given) if given.dtype.kind == "f" else drawn
 
 
-def _ranked_by_atoms(model: Any, given: Evidence, whole: Evidence, log_weights: Array) -> Array:
+def _ranked_by_atoms(
+    model: BayesianNetwork, given: Evidence, whole: Evidence, log_weights: Array
+) -> Array:
     """With no weight on the draws that have a density where others have an atom."""
     names = atoms.scored_densities(model, given)
 
@@ -186,16 +196,16 @@ def _ranked_by_atoms(model: Any, given: Evidence, whole: Evidence, log_weights: 
 
 
 def _weighted(
-    model: Any, given: Evidence, key: PRNGKeyArray
+    model: BayesianNetwork, given: Evidence, key: PRNGKeyArray
 ) -> tuple[Evidence, Float[Array, " draws"]]:
     """Draws of the gaps, and their log-weights. The rows may differ in values alone."""
     if _is_one_loop(model):
-        lowered = model._lower(jax.tree.map(lambda array: array[0], given))
-        states, log_weights = weighted_states(lowered, given._indices, key)
-        return Evidence(all_keys(model._schema, observed=True), states), log_weights
+        lowered = lower(model, jax.tree.map(lambda array: array[0], given))
+        states, log_weights = weighted_states(lowered, given.index_array, key)
+        return Evidence(any_pattern(model.schema, observed=True), states), log_weights
     whole = filled(model, given, key)
 
-    def with_scores(model: Any, given: Evidence, whole: Evidence) -> Array:
+    def with_scores(model: BayesianNetwork, given: Evidence, whole: Evidence) -> Array:
         """Draws without derivatives of their own are weighted by `p / stop_gradient(p)`."""
         return log_weight(model, with_values(given, {n: whole[n] for n in stepwise(model)}), whole)
 

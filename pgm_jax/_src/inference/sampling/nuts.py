@@ -9,21 +9,22 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from pgm_jax._src.data.evidence import Evidence
-from pgm_jax._src.inference.diagnostics import diagnose
-from pgm_jax._src.inference.options import checked_count
+from pgm_jax._src.engines.monte_carlo.diagnostics import diagnose
 from pgm_jax._src.inference.sampling import ascent
-from pgm_jax._src.inference.sampling.averages import Cloud, Source
+from pgm_jax._src.inference.sampling.averages import RowSampler, WeightedDraws
 from pgm_jax._src.inference.sampling.bridge import bridged
-from pgm_jax._src.inference.sampling.draws import with_tangent
 from pgm_jax._src.inference.sampling.sampler import Report, Sampler
 from pgm_jax._src.inference.sampling.space import Space
-from pgm_jax._src.inference.solver import Query
+from pgm_jax._src.lowering.query import WantedNames
+from pgm_jax._src.model.bayesian_network import Network
+from pgm_jax._src.numerics.derivatives import with_tangent
 from pgm_jax._src.numerics.semiring import logsumexp
+from pgm_jax._src.option_checks import checked_count
 
 _MOST_R_HAT = 1.05
 
 
-class Chains(NamedTuple):
+class NutsChains(NamedTuple):
     """The kept points of all the chains, end to end, and what they say."""
 
     points: Float[Array, "draws size"]
@@ -87,22 +88,22 @@ class NUTS(Sampler):
     def _count(self, rows: int | None = None) -> int:
         return self.chains * self.samples
 
-    def _check(self, model: Any, evidence: Evidence) -> None:
+    def _check(self, model: Network, evidence: Evidence) -> None:
         _blackjax()
 
-    def _run(self, model: Any, row: Evidence, key: PRNGKeyArray) -> Chains:
+    def _run(self, model: Network, row: Evidence, key: PRNGKeyArray) -> NutsChains:
         space, keys, count = Space(model, row), jax.random.split(key, 3), self._count()
         if not space.size:
             total, one = space.log_density(jnp.zeros((1, 0)))[0], jnp.ones(())
             points, none = jnp.zeros((count, 0)), jnp.int32(0)
-            return Chains(points, total > -jnp.inf, total, 0 * one, count * one, one, none)
+            return NutsChains(points, total > -jnp.inf, total, 0 * one, count * one, one, none)
         log_density = jax.jit(lambda point: space.log_density(point[None])[0])
         points, densities, divergent = jax.vmap(lambda *own: self._chain(log_density, *own))(
             space.starts(keys[0], self.chains), jax.random.split(keys[1], self.chains)
         )
         total, error = bridged(space.log_density, points, densities, keys[2])
         found, possible = diagnose(points), jnp.isfinite(densities).all()
-        return Chains(
+        return NutsChains(
             points=lax.collapse(points, 0, 2),
             possible=possible,
             log_partition=jnp.where(possible, total, densities.min()),
@@ -131,14 +132,14 @@ class NUTS(Sampler):
 
         return lax.scan(step, state, jax.random.split(keys[1], self.samples))[1]
 
-    def _cloud(self, source: Source, numbers: Array) -> Cloud:
+    def _cloud(self, source: RowSampler, numbers: Array) -> WeightedDraws:
         points = source.found.points[numbers]
         equal = jnp.where(source.found.possible, jnp.zeros(len(numbers)), -jnp.inf)
         log_weights = with_tangent(equal, _log_density, source.model, source.row, points)
         values, _ = Space(source.model, source.row).values(points)
-        return Cloud(values, log_weights[:, None], log_weights)
+        return WeightedDraws(values, log_weights[:, None], log_weights)
 
-    def _report(self, found: Chains, scores: Array) -> Report:
+    def _report(self, found: NutsChains, scores: Array) -> Report:
         total = logsumexp(jnp.where(found.possible, scores, 0))
         names = "log_partition_error", "effective_sample_size", "r_hat", "divergences"
         return Report(
@@ -148,17 +149,17 @@ class NUTS(Sampler):
             inflation=jnp.maximum(len(scores) / found.effective_sample_size, 1),
         )
 
-    def _unweighted(self, source: Source, count: int) -> Evidence:
+    def _unweighted(self, source: RowSampler, count: int) -> Evidence:
         """No point is used twice until all have been."""
         points = jax.random.permutation(source.key_for(2, 0), self._count())
         points = source.found.points[points[jnp.arange(count) % len(points)]]
         return Space(source.model, source.row).values(points)[0]
 
-    def _peak(self, source: Source, over: Query) -> tuple[Evidence, Array, Array]:
+    def _peak(self, source: RowSampler, over: WantedNames) -> tuple[Evidence, Array, Array]:
         return ascent.peak(source, over)
 
 
-def _log_density(model: Any, row: Evidence, points: Array) -> Array:
+def _log_density(model: Network, row: Evidence, points: Array) -> Array:
     return Space(model, row).log_density(points)
 
 

@@ -13,22 +13,24 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pgm_jax._src.data.encoding import all_keys
-from pgm_jax._src.data.evidence import Evidence, Keys
+from pgm_jax._src.data.encoding import any_pattern
+from pgm_jax._src.data.evidence import Evidence, ObservationPattern
 from pgm_jax._src.data.variables import names_of
-from pgm_jax._src.errors import IntractableError
-from pgm_jax._src.inference.hybrid.route import promised
+from pgm_jax._src.inference.networks.exact import solve_exactly
 from pgm_jax._src.inference.obstacles import Obstacle, gaps
-from pgm_jax._src.inference.results import Mode, Posterior
 from pgm_jax._src.inference.sampling import averages, chunks
-from pgm_jax._src.inference.sampling.averages import Cloud, Source
+from pgm_jax._src.inference.sampling.averages import RowSampler, WeightedDraws
 from pgm_jax._src.inference.sampling.belief import Sampled
-from pgm_jax._src.inference.sampling.draws import EXACT, finished, with_values
-from pgm_jax._src.inference.solver import Joint, Key, Query, Solver
+from pgm_jax._src.inference.sampling.draws import with_values
+from pgm_jax._src.inference.solver import Solution, Solver
+from pgm_jax._src.lowering.partition import require_inputs
+from pgm_jax._src.lowering.patterns import as_result, mark_observed, retry_as_observed
+from pgm_jax._src.lowering.query import Joint, Key, Query, Task, WantedNames
+from pgm_jax._src.messages import listed
 from pgm_jax._src.model.base import FactorModel
-from pgm_jax._src.model.supports import support_of
+from pgm_jax._src.model.bayesian_network import BayesianNetwork, Network
+from pgm_jax._src.model.cpds.supports import support_of
 from pgm_jax._src.numerics.arrays import masked
-from pgm_jax._src.wording import listed
 
 _MOST_CONFIGURATIONS = 2**12
 
@@ -45,7 +47,7 @@ class Report(NamedTuple):
     inflation: Array | float = 1.0
 
 
-class Sampler(Solver):
+class Sampler(Solver[Network]):
     """A solver whose posterior is weighted draws, which it makes again whenever they are needed.
 
     The hooks below take one row. Their `found` is what `_run` gave for it.
@@ -60,53 +62,51 @@ class Sampler(Solver):
         """The draws behind a posterior or, given the number of rows, behind `log_partition`."""
 
     def _members(self) -> int:
-        """The weighted rows of a `Cloud` that each draw takes."""
+        """The weighted rows of a `WeightedDraws` that each draw takes."""
         return 1
 
-    def _check(self, model: Any, evidence: Evidence) -> None:
+    def _check(self, model: Network, evidence: Evidence) -> None:
         """Refuse a question that the options do not suit."""
 
-    def _is_exact(self, model: Any) -> bool:
+    def _is_exact(self, model: Network) -> bool:
         """Whether there is nothing to draw, so that the exact engine answers alone."""
-        return self._collapsed and not model._schema.reals
+        return self._collapsed and not model.schema.reals
 
-    def _run(self, model: Any, row: Evidence, key: PRNGKeyArray) -> Any:
+    def _run(self, model: Network, row: Evidence, key: PRNGKeyArray) -> Any:
         """The work that is done once and kept, such as running chains. It has no derivative."""
         return None
 
     @abc.abstractmethod
-    def _cloud(self, source: Source, numbers: Int[Array, " draws"]) -> Cloud:
+    def _cloud(self, source: RowSampler, numbers: Int[Array, " draws"]) -> WeightedDraws:
         """The draws of these numbers."""
 
     @abc.abstractmethod
     def _report(self, found: Any, scores: Float[Array, " draws"]) -> Report:
-        """What the `Cloud.scores` of all the draws say."""
+        """What the `WeightedDraws.scores` of all the draws say."""
 
     @abc.abstractmethod
-    def _unweighted(self, source: Source, count: int) -> Evidence:
+    def _unweighted(self, source: RowSampler, count: int) -> Evidence:
         """Draws of equal weight."""
 
     @abc.abstractmethod
-    def _peak(self, source: Source, over: Query) -> tuple[Evidence, Array, Array]:
+    def _peak(self, source: RowSampler, over: WantedNames) -> tuple[Evidence, Array, Array]:
         """The best values of all the variables or of some Real ones, their score, and `ok`."""
 
     def _closed_form(
-        self, sources: Source, names: tuple[str, ...], order: int
-    ) -> Callable[[Source], Array] | None:
+        self, sources: RowSampler, names: tuple[str, ...], order: int
+    ) -> Callable[[RowSampler], Array] | None:
         """What gives the mean (order 1) or the covariance (2) without draws, if anything does."""
         return None
 
-    def _draws_gaps(self, model: Any, name: str) -> bool:
+    def _draws_gaps(self, model: Network, name: str) -> bool:
         """Whether it can fill the gaps of this Real parent. Gradients cannot move a count."""
-        return not self._collapsed or support_of(model._structure, name) is not None
+        return not self._collapsed or support_of(model.structure, name) is not None
 
-    def _obstacles(self, model: Any, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
+    def _obstacles(self, model: Network, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
         yield from super()._obstacles(model, evidence, state)
-        if evidence._reals:
+        if evidence.reals and isinstance(model, BayesianNetwork):
             parents = {parent for parent, _ in model.edges} - set(names_of(model.inputs))
-            undrawn = [
-                n for n in evidence._reals if n in parents and not self._draws_gaps(model, n)
-            ]
+            undrawn = [n for n in evidence.reals if n in parents and not self._draws_gaps(model, n)]
             message = (
                 f"{{name}} is missing{{where}}, and {type(self).__name__} can neither draw it nor "
                 "sum it out. Pass solver=ImportanceSampling(), or Variational(guide) with {name} "
@@ -114,113 +114,86 @@ class Sampler(Solver):
             )
             yield from gaps(evidence, map(model.variable, undrawn), message)
 
-    def _log_partition(self, model: Any, evidence: Evidence, key: Key) -> Array:
-        if self._answers_exactly(model):
-            return EXACT._log_partition(model, evidence, key)
-        return self._asked(_log_partition, model, evidence, key)
+    def _solve(self, model: Network, evidence: Evidence, query: Query, key: Key) -> Solution:
+        seen = set(evidence).difference(names_of(model.inputs)) or evidence.log_likelihood
+        from_prior = query.task is Task.SAMPLE and model.is_normalized and not seen
+        if self._is_exact(model) or from_prior:
+            exact = solve_exactly(model, evidence, query, key)
+            if query.task is not Task.MARGINALS:
+                return exact
+            zero = jnp.zeros_like(exact.log_total)
+            return exact._replace(diagnostics={"standard_error": zero, "log_partition_error": zero})
+        if query.task is Task.MODE:
+            return self._maximize(model, evidence, query.wanted, key)
+        return self._by_drawing(model, evidence, query, key)
 
-    def _infer(
-        self, model: Any, evidence: Evidence, query: Query, joint: Joint, key: Key
-    ) -> Posterior:
-        if self._answers_exactly(model):
-            exact = EXACT._infer(model, evidence, query, joint, key)
-            zero = jnp.zeros_like(exact.log_partition)
-            return dataclasses.replace(exact, standard_error=zero, log_partition_error=zero)
-        return self._asked(_infer, model, evidence, key, query, joint)
-
-    def _mode(self, model: Any, evidence: Evidence, over: Query, key: Key) -> Mode:
-        if self._answers_exactly(model):
-            return EXACT._mode(model, evidence, over, key)
-        schema = model._schema
+    def _maximize(
+        self, model: Network, evidence: Evidence, over: WantedNames, key: Key
+    ) -> Solution:
+        schema = model.schema
         wanted = {*(schema.by_name if over is None else over), *evidence}
         if over is None or wanted >= set(schema.by_name):
-            found = self._asked(_mode, model, evidence, key, None)
+            found = self._by_drawing(model, evidence, Query(Task.MODE), key)
         elif all(name in schema.columns for name in over):
             found = self._marginal_mode(model, evidence, over, key)
         else:
-            found = self._asked(_mode, model, evidence, key, over)
-        keys, values = Keys.of(schema, wanted, set()), found.assignment
-        assignment = finished(values, keys, found.log_score > -jnp.inf, found.ok)
-        return Mode(assignment, found.log_score, found.ok)
+            found = self._by_drawing(model, evidence, Query(Task.MODE, over), key)
+        keys, possible = ObservationPattern.of(schema, wanted, set()), found.log_total > -jnp.inf
+        return found._replace(values=as_result(found.values, keys, possible, found.ok))
 
-    def _sample(
-        self,
-        model: Any,
-        evidence: Evidence | None,
-        key: PRNGKeyArray,
-        shape: tuple[int, ...],
-        length: int | None,
-    ) -> Evidence:
-        inputs = {variable.name for variable in getattr(model, "inputs", ())}
-        prior = evidence is None or not (set(evidence) - inputs or evidence._log_likelihood)
-        if self._answers_exactly(model) or (prior and model._normalized) or length is not None:
-            return EXACT._sample(model, evidence, key, shape, length)
-        return self._asked(_sample, model, model.encode(evidence), key, shape)
-
-    def _answers_exactly(self, model: Any) -> bool:
+    def _check_model(self, model: Network) -> None:
         if not isinstance(model, FactorModel):
             raise ValueError(
                 f"{type(self).__name__} cannot solve a {type(model).__name__}. Use "
                 "ParticleFilter(), or model.unroll(length)."
             )
-        return self._is_exact(model)
 
-    def _asked(
-        self, verb: Callable[..., Any], model: Any, evidence: Evidence, key: Key, *options: Any
-    ) -> Any:
-        """Every verb shares the compiled `_run`, which is most of the code."""
-        if key is None:
-            name = type(self).__name__
-            raise ValueError(f"{name} draws random numbers. Pass key=jax.random.key(0).")
-        inputs = [variable.name for variable in getattr(model, "inputs", ())]
-        if absent := [name for name in inputs if name not in evidence]:
-            raise ValueError(f"{listed(absent)} is an input, so the evidence must give its values.")
+    def _by_drawing(self, model: Network, evidence: Evidence, query: Query, key: Key) -> Solution:
+        """Every task shares the compiled `_run`, which is most of the code."""
+        key = self._required(key)
+        require_inputs(model.inputs, evidence)
         self._check(model, evidence)
 
-        def ask(evidence: Evidence) -> Any:
-            return verb(_started(self, model, evidence, key), evidence.batch_shape, *options)
+        def solve(rows: Evidence) -> Solution:
+            return _answer(_started(self, model, rows, key), rows.batch_shape, query)
 
-        evidence = self._keyed(model, dataclasses.replace(evidence, _ok=None))
-        try:
-            return ask(evidence)
-        except IntractableError:
-            if (whole := promised(evidence, evidence.keys()))._keys == evidence._keys:
-                raise
-        return ask(whole)
+        return retry_as_observed(solve, self._keyed(model, dataclasses.replace(evidence, _ok=None)))
 
-    def _keyed(self, model: Any, evidence: Evidence) -> Evidence:
+    def _keyed(self, model: Network, evidence: Evidence) -> Evidence:
         """With the promises that save the most: gaps in an array take much code and memory."""
-        reals = [variable for variable in model._schema.reals if variable.name in evidence]
-        names = {v.name for v in reals if v.size * v._count > 1}
-        if self._collapsed and reals:
+        reals = [variable for variable in model.schema.reals if variable.name in evidence]
+        names = {v.name for v in reals if v.size * v.element_count > 1}
+        if self._collapsed and isinstance(model, BayesianNetwork):
             # A parent that might be missing would be one more thing to draw.
             names |= {parent for parent, _ in model.edges} & {v.name for v in reals}
-        return promised(evidence, names) if names else evidence
+        return mark_observed(evidence, names) if names else evidence
 
     def _marginal_mode(
-        self, model: Any, evidence: Evidence, over: tuple[str, ...], key: Key
-    ) -> Mode:
-        variables = [model.variable(name) for name in over]
+        self, model: Network, evidence: Evidence, over: tuple[str, ...], key: Key
+    ) -> Solution:
+        variables = [model.schema.of_states(name) for name in over]
         shape = tuple(variable.cardinality for variable in variables)
-        if math.prod(shape) > _MOST_CONFIGURATIONS or any(v._plates for v in variables):
+        if math.prod(shape) > _MOST_CONFIGURATIONS or any(v.plate_axes for v in variables):
             raise ValueError(
                 f"{type(self).__name__} finds a marginal mode in the joint table of the variables "
                 f"over=, and that of {listed(over)} is too large. Name fewer, or leave over= out."
             )
-        posterior = self._infer(model, evidence, (), (over,) if over else (), key)
+        query = Query(Task.MARGINALS, (), (over,) if over else ())
+        found = self._by_drawing(model, evidence, query, key)
         if not over:
-            return Mode(evidence, posterior.log_partition, posterior.ok)
-        table = posterior.probs(*over).reshape(*evidence.batch_shape, math.prod(shape))
+            return Solution(found.log_total, found.ok, values=evidence)
+        table = found.belief.probs(over).reshape(*evidence.batch_shape, math.prod(shape))
         states = dict(zip(over, jnp.unravel_index(table.argmax(-1), shape), strict=True))
-        share = jnp.where(posterior.log_partition > -jnp.inf, table.max(-1), 1)
-        score = posterior.log_partition + jnp.log(share)
-        return Mode(with_values(evidence, states), score, posterior.ok)
+        share = jnp.where(found.log_total > -jnp.inf, table.max(-1), 1)
+        return Solution(
+            found.log_total + jnp.log(share), found.ok, values=with_values(evidence, states)
+        )
 
 
-def _started(solver: Sampler, model: Any, evidence: Evidence, key: PRNGKeyArray) -> Source:
+def _started(solver: Sampler, model: Network, evidence: Evidence, key: PRNGKeyArray) -> RowSampler:
     rows, first, second = _flattened(evidence, key)
     fixed = jax.tree.map(_constant, (solver, model, rows))
-    return Source(solver, model, rows, _found(*fixed, first), second)
+    return RowSampler(solver, model, rows, _found(*fixed, first), second)
 
 
 def _constant(leaf: Any) -> Any:
@@ -237,24 +210,34 @@ def _flattened(evidence: Evidence, key: PRNGKeyArray) -> tuple[Evidence, Array, 
 
 
 @jax.jit
-def _found(solver: Sampler, model: Any, rows: Evidence, keys: Array) -> Any:
+def _found(solver: Sampler, model: Network, rows: Evidence, keys: Array) -> Any:
     run = functools.partial(solver._run, model)
-    return chunks.over_rows(run, model._schema, solver._count(), rows, keys)
+    return chunks.over_rows(run, model.schema, solver._count(), rows, keys)
 
 
 def _reshaped(tree: Any, batch: Iterable[int]) -> Any:
     return jax.tree.map(lambda array: array.reshape((*batch, *array.shape[1:])), tree)
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _log_partition(sources: Source, batch: tuple[int, ...]) -> Array:
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _answer(sources: RowSampler, batch: tuple[int, ...], query: Query) -> Solution:
+    if query.task is Task.MARGINALS:
+        return _infer(sources, batch, query.wanted, query.joint)
+    if query.task is Task.SAMPLE:
+        return Solution(values=_sample(sources, batch, query.shape))
+    if query.task is Task.MODE:
+        peaks = sources.each(lambda source: source.solver._peak(source, query.wanted))
+        values, score, ok = _reshaped(peaks, batch)
+        return Solution(score, ok & (score > -jnp.inf), values=values)
     count = sources.solver._count(math.prod(batch))
-    return sources.each(lambda source: source.report(count).log_partition, count).reshape(batch)
+    totals = sources.each(lambda source: source.report(count).log_partition, count)
+    return Solution(totals.reshape(batch))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def _infer(sources: Source, batch: tuple[int, ...], query: Query, joint: Joint) -> Posterior:
-    def one(source: Source) -> tuple[averages.Summary, Array, Array, dict[str, Array]]:
+def _infer(
+    sources: RowSampler, batch: tuple[int, ...], query: WantedNames, joint: Joint
+) -> Solution:
+    def one(source: RowSampler) -> tuple[averages.Summary, Array, Array, dict[str, Array]]:
         summary, scores = averages.summarized(source, query, joint)
         report = source.solver._report(source.found, scores)
         possible = summary.possible & (report.log_partition != -jnp.inf)
@@ -264,24 +247,18 @@ def _infer(sources: Source, batch: tuple[int, ...], query: Query, joint: Joint) 
         return known._replace(possible=possible), report.log_partition, report.ok, report.fields
 
     summary, total, ok, fields = _reshaped(sources.each(one), batch)
-    belief = Sampled(query, batch, summary, sources)
-    return Posterior(belief, total, ok & summary.possible, standard_error=summary.error, **fields)
+    belief = Sampled(summary.marginals, query, batch, summary._replace(marginals=None), sources)
+    figures = {"standard_error": summary.error, **fields}
+    return Solution(total, ok & summary.possible, belief, diagnostics=figures)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _mode(sources: Source, batch: tuple[int, ...], over: Query) -> Mode:
-    values, score, ok = _reshaped(sources.each(lambda s: s.solver._peak(s, over)), batch)
-    return Mode(values, score, ok & (score > -jnp.inf))
+def _sample(sources: RowSampler, batch: tuple[int, ...], shape: tuple[int, ...]) -> Evidence:
+    count, keys = math.prod(shape), any_pattern(sources.model.schema)
 
-
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _sample(sources: Source, batch: tuple[int, ...], shape: tuple[int, ...]) -> Evidence:
-    count, keys = math.prod(shape), all_keys(sources.model._schema)
-
-    def one(source: Source) -> Evidence:
+    def one(source: RowSampler) -> Evidence:
         draws = source.completed(source.solver._unweighted(source, max(count, 1)), 0)
         report = source.report(source.solver._count(math.prod(batch)))
-        return finished(draws, keys, draws.ok & (report.log_partition != -jnp.inf), report.ok)
+        return as_result(draws, keys, draws.ok & (report.log_partition != -jnp.inf), report.ok)
 
     draws = jax.tree.map(lambda array: array.swapaxes(0, 1)[:count], sources.each(one))
     return jax.tree.map(lambda array: array.reshape(shape + batch + array.shape[2:]), draws)

@@ -13,10 +13,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import whole_name
+from pgm_jax._src.inference.networks.exact import solve_exactly
 from pgm_jax._src.inference.sampling import chunks
-from pgm_jax._src.inference.sampling.draws import EXACT, promised_names, repeated, with_values
+from pgm_jax._src.inference.sampling.draws import observed_names, repeated, with_values
 from pgm_jax._src.inference.sampling.forward import filled
-from pgm_jax._src.model.supports import LINE, Support, distributions_of, support_of
+from pgm_jax._src.lowering.query import LOG_PARTITION
+from pgm_jax._src.model.bayesian_network import BayesianNetwork, Network
+from pgm_jax._src.model.cpds.supports import LINE, Support, distributions_of, support_of
+from pgm_jax._src.numerics.device import map_batches
 from pgm_jax._src.numerics.gaussian.factors import LOG_2PI
 
 _CANDIDATES = 4
@@ -34,13 +38,13 @@ class Space:
         size: The length of the vector.
     """
 
-    def __init__(self, model: Any, row: Evidence, wanted: Iterable[str] = ()) -> None:
+    def __init__(self, model: Network, row: Evidence, wanted: Iterable[str] = ()) -> None:
         self.model, self.row = model, row
         self.supports: dict[str, Support] = {}
         self.shapes: dict[str, tuple[int, ...]] = {}
         for variable in _uncertain(model, row, wanted):
-            name, shape = variable.name, variable._plate_shape + variable.shape
-            if (support := support_of(model._structure, name)) is not None:
+            name, shape = variable.name, variable.plate_shape + variable.shape
+            if (support := support_of(model.structure, name)) is not None:
                 self.supports[name] = support
                 self.shapes[name] = (*shape[:-1], shape[-1] - 1) if support.lost else shape
             elif name not in row:
@@ -81,9 +85,9 @@ class Space:
 
         def some(free: Array) -> Array:
             values, added = self.values(free)
-            return EXACT._log_partition(self.model, values, None) + added
+            return solve_exactly(self.model, values, LOG_PARTITION).log_total + added
 
-        return chunks.in_chunks(some, free, chunks.draws_at_once(self.model._schema, len(free)))
+        return map_batches(some, free, chunks.draws_at_once(self.model.schema, len(free)))
 
     def starts(self, key: PRNGKeyArray, count: int) -> Float[Array, "count size"]:
         """Dispersed points, each the most probable of a few.
@@ -110,22 +114,22 @@ class Space:
         return gaps.all(-1, keepdims=True) if self.supports[name].lost else gaps
 
 
-def _uncertain(model: Any, row: Evidence, wanted: Iterable[str]) -> list[Any]:
+def _uncertain(model: Network, row: Evidence, wanted: Iterable[str]) -> list[Any]:
     """A Real without children is no part of it, since the exact engine integrates that out."""
-    schema, parents = model._schema, collections.defaultdict(list)
-    for parent, child in model.edges:
+    schema, parents = model.schema, collections.defaultdict(list)
+    for parent, child in model.edges if isinstance(model, BayesianNetwork) else ():
         parents[child].append(parent)
-    waiting = [*row, *row._log_likelihood, *(whole_name(name) for name in wanted)]
+    waiting = [*row, *row.log_likelihood, *(whole_name(name) for name in wanted)]
     needed = {parent for each in parents.values() for parent in each if parent in row}
     reached = set(waiting)
     for name in waiting:
         needed.update(parents[name])
         waiting += [parent for parent in parents[name] if parent not in reached]
         reached.update(parents[name])
-    needed -= promised_names(row) | {variable.name for variable in model.inputs}
+    needed -= observed_names(row) | {variable.name for variable in model.inputs}
     return [v for v in schema.reals if v.name in needed and not _is_constant(model, v.name)]
 
 
-def _is_constant(model: Any, name: str) -> bool:
-    structure = model._structure
+def _is_constant(model: Network, name: str) -> bool:
+    structure = model.structure
     return all(structure.templates[own]._is_constant for own in distributions_of(structure, name))

@@ -13,20 +13,23 @@ from jaxtyping import Array, PRNGKeyArray
 
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.errors import IntractableError
-from pgm_jax._src.inference.options import checked_count
-from pgm_jax._src.inference.sampling import ascent, chunks, gaussian, guides
-from pgm_jax._src.inference.sampling.averages import Cloud, Source, moment
-from pgm_jax._src.inference.sampling.draws import EXACT, repeated, with_tangent, with_values
+from pgm_jax._src.inference.networks.exact import solve_exactly
+from pgm_jax._src.inference.sampling import ascent, gaussian, guides
+from pgm_jax._src.inference.sampling.averages import RowSampler, WeightedDraws, moment
+from pgm_jax._src.inference.sampling.draws import repeated, with_values
 from pgm_jax._src.inference.sampling.forward import children, stepwise
 from pgm_jax._src.inference.sampling.sampler import Report, Sampler
 from pgm_jax._src.inference.sampling.space import Space
-from pgm_jax._src.inference.solver import Query
-from pgm_jax._src.model.bayesian_network import BayesianNetwork
-from pgm_jax._src.model.supports import LINE
+from pgm_jax._src.lowering.query import LOG_PARTITION, Query, Task, WantedNames
+from pgm_jax._src.messages import listed
+from pgm_jax._src.model.bayesian_network import BayesianNetwork, Network
+from pgm_jax._src.model.cpds.supports import LINE
+from pgm_jax._src.numerics.derivatives import with_tangent
+from pgm_jax._src.numerics.device import map_singly
 from pgm_jax._src.numerics.gaussian.factors import outer
 from pgm_jax._src.numerics.semiring import finite_or_zero, log_normalize, logsumexp
 from pgm_jax._src.numerics.weights import effective_size
-from pgm_jax._src.wording import listed
+from pgm_jax._src.option_checks import checked_count
 
 _AUTOMATIC = ("diagonal", "full-rank")
 _DRAWS_A_BATCH = 128
@@ -111,29 +114,29 @@ class Variational(Sampler):
         summed = () if self._network is None else guides.enumerated(self._network)
         return self.importance_samples * guides.configurations(summed)
 
-    def _is_exact(self, model: Any) -> bool:
-        return self._network is None and not model._schema.reals
+    def _is_exact(self, model: Network) -> bool:
+        return self._network is None and not model.schema.reals
 
-    def _draws_gaps(self, model: Any, name: str) -> bool:
+    def _draws_gaps(self, model: Network, name: str) -> bool:
         if self._network is None:
             return super()._draws_gaps(model, name)
         return name in children(self._network)
 
-    def _check(self, model: Any, evidence: Evidence) -> None:
+    def _check(self, model: Network, evidence: Evidence) -> None:
         if self._network is not None:
             guides.check_guide("guide", self._network, model, evidence)
 
-    def _run(self, model: Any, row: Evidence, key: PRNGKeyArray) -> gaussian.Fitted | None:
+    def _run(self, model: Network, row: Evidence, key: PRNGKeyArray) -> gaussian.Fitted | None:
         if self._network is not None:
             return None
         full = self._form == "full-rank"
         return gaussian.fitted(Space(model, row), key, full=full, steps=self.steps)
 
-    def _cloud(self, source: Source, numbers: Array) -> Cloud:
+    def _cloud(self, source: RowSampler, numbers: Array) -> WeightedDraws:
         draw = self._from_gaussian if self._network is None else self._from_network
         return draw(source, source.key_for(0, numbers[0]), len(numbers))
 
-    def _from_gaussian(self, source: Source, key: PRNGKeyArray, count: int) -> Cloud:
+    def _from_gaussian(self, source: RowSampler, key: PRNGKeyArray, count: int) -> WeightedDraws:
         space, guide = Space(source.model, source.row), source.found.guide
         noise = jax.random.normal(key, (count * self.importance_samples, space.size))
         points = guide.at(noise)
@@ -143,9 +146,9 @@ class Variational(Sampler):
         log_weights = lax.stop_gradient(log_normalize(ratios)) + (
             finite - lax.stop_gradient(finite)
         )
-        return Cloud(space.values(points)[0], log_weights, _log_mean(ratios))
+        return WeightedDraws(space.values(points)[0], log_weights, _log_mean(ratios))
 
-    def _from_network(self, source: Source, key: PRNGKeyArray, count: int) -> Cloud:
+    def _from_network(self, source: RowSampler, key: PRNGKeyArray, count: int) -> WeightedDraws:
         guide, inner = self.guide, self.importance_samples
         drawn = guides.proposed(
             guide, source.row, key, count * inner, guides.enumerated(guide), path_only=inner == 1
@@ -160,7 +163,7 @@ class Variational(Sampler):
         ratios = ratios.reshape(count, inner)
         bounds = _with_scores(_log_mean(ratios), drawn.score.reshape(count, -1).sum(-1))
         log_weights = log_normalize(ratios).reshape(-1, 1) + drawn.log_mass
-        return Cloud(draws, log_weights.reshape(count, -1), bounds)
+        return WeightedDraws(draws, log_weights.reshape(count, -1), bounds)
 
     def _report(self, found: gaussian.Fitted | None, scores: Array) -> Report:
         bound, spread = scores.mean(), lax.stop_gradient(scores).std(ddof=1)
@@ -173,22 +176,22 @@ class Variational(Sampler):
         fields |= {"steps": found.steps, "residual": found.residual}
         return Report(bound, jnp.isfinite(bound) & found.converged, fields)
 
-    def _unweighted(self, source: Source, count: int) -> Evidence:
+    def _unweighted(self, source: RowSampler, count: int) -> Evidence:
         def part(start: Array) -> Evidence:
             values, log_weights, _ = source.cloud(start, count)
             members = jax.random.categorical(source.key_for(2, start), log_weights)
             places = jnp.arange(len(members)) * log_weights.shape[1] + members
             return jax.tree.map(lambda array: array[places], values)
 
-        parts = chunks.looped(part, source.starts(count))
+        parts = map_singly(part, source.starts(count))
         return jax.tree.map(lambda array: lax.collapse(array, 0, 2)[:count], parts)
 
-    def _peak(self, source: Source, over: Query) -> tuple[Evidence, Array, Array]:
+    def _peak(self, source: RowSampler, over: WantedNames) -> tuple[Evidence, Array, Array]:
         return ascent.peak(source, over)
 
     def _closed_form(
-        self, sources: Source, names: tuple[str, ...], order: int
-    ) -> Callable[[Source], Array] | None:
+        self, sources: RowSampler, names: tuple[str, ...], order: int
+    ) -> Callable[[RowSampler], Array] | None:
         name, guide = names[0], self._network
         if len(names) > 1 or self.importance_samples > 1:
             return None
@@ -213,9 +216,9 @@ def _with_scores(bounds: Array, scores: Array) -> Array:
     return bounds + (fixed - baseline) * (scores - lax.stop_gradient(scores))
 
 
-def _joint(guide: BayesianNetwork, model: Any, draws: Evidence) -> Array:
+def _joint(guide: BayesianNetwork, model: Network, draws: Evidence) -> Array:
     try:
-        return EXACT._log_partition(model, draws, None)
+        return solve_exactly(model, draws, LOG_PARTITION).log_total
     except IntractableError as error:
         raise IntractableError(
             f"The guide draws {listed(children(guide))}, and what it leaves out must be "
@@ -223,9 +226,9 @@ def _joint(guide: BayesianNetwork, model: Any, draws: Evidence) -> Array:
         ) from None
 
 
-def _gaussian_moment(name: str, order: int, source: Source) -> Array:
+def _gaussian_moment(name: str, order: int, source: RowSampler) -> Array:
     variable, guide = source.model.variable(name), source.found.guide
-    place, plates = Space(source.model, source.row).places[name], variable._plate_shape
+    place, plates = Space(source.model, source.row).places[name], variable.plate_shape
     if order == 1:
         value = guide.mean[place].reshape(plates + variable.shape)
     else:
@@ -235,7 +238,8 @@ def _gaussian_moment(name: str, order: int, source: Source) -> Array:
     return with_tangent(value, functools.partial(moment, (name,), order), source)
 
 
-def _network_moment(name: str, order: int, source: Source) -> Array:
+def _network_moment(name: str, order: int, source: RowSampler) -> Array:
     guide = source.solver.guide
-    posterior = EXACT._infer(guide, guides.seen_by(guide, source.row, (name,)), (name,), (), None)
+    seen = guides.seen_by(guide, source.row, (name,))
+    posterior = solve_exactly(guide, seen, Query(Task.MARGINALS, (name,))).belief
     return posterior.mean(name) if order == 1 else posterior.cov(name)

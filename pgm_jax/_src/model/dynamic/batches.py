@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from pgm_jax._src.data.columns import tabular
-from pgm_jax._src.data.evidence import Evidence, Keys
+from pgm_jax._src.data.evidence import Evidence, ObservationPattern
 from pgm_jax._src.data.indexed import encode_indexed
 from pgm_jax._src.data.ragged import Packing
 from pgm_jax._src.data.row_labels import RowLabels
@@ -26,10 +26,10 @@ Piece = tuple[Any, dict[Any, Any]]
 def from_runs(steps: Evidence, runs: Runs) -> Evidence:
     """The sequences in a table of steps: a padded batch or, if that would be wasteful, packed."""
     lengths = runs.lengths
-    if steps._indices.shape[:-1] != (lengths.sum(),):
+    if steps.index_array.shape[:-1] != (lengths.sum(),):
         raise ValueError(
             f"The (sequence) column has {lengths.sum():,} rows, but the values have the leading "
-            f"shape {steps._indices.shape[:-1]}."
+            f"shape {steps.index_array.shape[:-1]}."
         )
 
     def padded(array: Any, blank: float) -> Array:
@@ -43,7 +43,7 @@ def from_runs(steps: Evidence, runs: Runs) -> Evidence:
     packing = Packing.of(lengths)
     evidence = steps._mapped(padded) if packing is None else steps
     evidence = dataclasses.replace(
-        evidence, _ok=None, _lengths=jnp.asarray(lengths.astype(np.int32)), _packing=packing
+        evidence, _ok=None, lengths=jnp.asarray(lengths.astype(np.int32)), packing=packing
     )
     return evidence._with_labels(RowLabels(steps._labels.rows, sequences=runs.names))
 
@@ -104,12 +104,12 @@ def _end_to_end(schema: Schema, pieces: Sequence[Piece]) -> tuple[Any, np.ndarra
 
 def _stacked(schema: Schema, parts: Sequence[Evidence]) -> Evidence:
     for number, part in enumerate(parts):
-        if part._indices.ndim != 2:
+        if part.index_array.ndim != 2:
             raise ValueError(
                 f"Sequence {number} of the list needs one leading axis, for time, but has the "
-                f"leading shape {part._indices.shape[:-1]}."
+                f"leading shape {part.index_array.shape[:-1]}."
             )
-    sizes = np.array([len(part._indices) for part in parts])
+    sizes = np.array([len(part.index_array) for part in parts])
 
     def stack(arrays: Sequence[Any], blank: float) -> Array:
         like = next(array for array in arrays if array is not None)
@@ -125,25 +125,25 @@ def _stacked(schema: Schema, parts: Sequence[Evidence]) -> Evidence:
         names = dict.fromkeys(name for mapping in mappings for name in mapping)
         return {name: stack([mapping.get(name) for mapping in mappings], blank) for name in names}
 
-    given = np.any([part._keys.given for part in parts], 0)
-    peaks = [part._soft_peaks for part in parts]
+    given = np.any([part.pattern.given for part in parts], 0)
+    peaks = [part.soft_peaks for part in parts]
     steps = Evidence(
-        Keys(schema, given, np.all([part._keys.observed for part in parts], 0)),
-        stack([part._indices for part in parts], MISSING),
-        stack_named([part._reals for part in parts], np.nan),
-        stack_named([part._log_likelihood for part in parts], 0.0),
-        _soft_peaks=None if all(own is None for own in peaks) else stack(peaks, 0.0),
+        ObservationPattern(schema, given, np.all([part.pattern.observed for part in parts], 0)),
+        stack([part.index_array for part in parts], MISSING),
+        stack_named([part.reals for part in parts], np.nan),
+        stack_named([part.log_likelihood for part in parts], 0.0),
+        soft_peaks=None if all(own is None for own in peaks) else stack(peaks, 0.0),
     )
     indexes = [part._labels.rows for part in parts]
     if all(index is not None for index in indexes):
         steps = steps._with_labels(RowLabels(indexes[0].append(indexes[1:])))  # pyright: ignore
     evidence = from_runs(steps, Runs(range(len(parts)), sizes))
-    lengths = [len(p._indices) if p._lengths is None else p._lengths for p in parts]
+    lengths = [len(p.index_array) if p.lengths is None else p.lengths for p in parts]
     known = concrete(lengths)
     if known is not None and (known == sizes).all():
         return evidence
     # Some of the sequences came with padding of their own.
-    padded = dataclasses.replace(evidence._padded(), _lengths=as_int32(lengths))
+    padded = dataclasses.replace(evidence.padded(), lengths=as_int32(lengths))
     return padded._with_labels(RowLabels(sequences=range(len(parts))))
 
 

@@ -42,7 +42,7 @@ def encode_sequences(
         evidence = from_runs(encode_indexed(schema, values, soft, indices=indices), runs)
     elif pieces is not None:
         evidence = from_pieces(schema, pieces, indices)
-    elif lengths is None and getattr(values, "_lengths", None) is None:
+    elif lengths is None and not (isinstance(values, Evidence) and values.lengths is not None):
         _check_columns(schema, values)
         evidence = _whole(encode_indexed(schema, values, soft, indices=indices))
     elif lengths is None and not soft:
@@ -54,7 +54,7 @@ def encode_sequences(
 
 def check_time_axis(evidence: Evidence) -> None:
     """Refuse to learn from `(n, 1)` values, which are most likely one sequence as a column."""
-    *batch, time, _ = evidence._indices.shape
+    *batch, time, _ = evidence.index_array.shape
     if time == 1 and batch and batch[-1] > 1 and evidence._labels.sequences is None:
         raise ValueError(
             f"Values with the leading shape {(*batch, time)} could be one sequence of "
@@ -86,11 +86,11 @@ def _check_columns(schema: Schema, values: Any) -> None:
 
 def _recoded(schema: Schema, evidence: Evidence, observed: Names | bool) -> Evidence:
     """Sequences that were encoded already, perhaps for another model."""
-    if evidence._keys.schema == schema and not observed:
+    if evidence.pattern.schema == schema and not observed:
         return evidence
-    if evidence._packing is None:
+    if evidence.packing is None:
         return encode(schema, evidence, observed=observed)._with_labels(evidence._labels)
-    shape = {name: getattr(evidence, name) for name in ("_ok", "_lengths", "_packing")}
+    shape = {name: getattr(evidence, name) for name in ("_ok", "lengths", "packing")}
     steps = encode(schema, dataclasses.replace(evidence, **dict.fromkeys(shape)), observed=observed)
     return dataclasses.replace(steps, **shape)._with_labels(evidence._labels)
 
@@ -100,8 +100,8 @@ def _with_lengths(
 ) -> Evidence:
     """Padded values with these lengths, or else with their own."""
     kept = values._labels if lengths is None else None
-    values = values._padded() if isinstance(values, Evidence) else values
-    lengths = _checked_lengths(values._lengths if lengths is None else lengths)
+    values = values.padded() if isinstance(values, Evidence) else values
+    lengths = _checked_lengths(values.lengths if lengths is None else lengths)
     soft = {key: _without_junk(value, lengths, 1, 0.0) for key, value in soft.items()}
     values = _values_without_junk(schema, values, lengths)
     whole = encode_indexed(schema, values, soft, indices=indices)
@@ -114,14 +114,14 @@ def _with_lengths(
         and concrete(lengths) is not None
     ):
         return evidence._with_labels(RowLabels(whole._labels.rows[: int(lengths)]))
-    if whole._labels.sequences is not None and evidence.batch_shape == whole._indices.shape[:1]:
+    if whole._labels.sequences is not None and evidence.batch_shape == whole.index_array.shape[:1]:
         return evidence._with_labels(RowLabels(sequences=whole._labels.sequences))
     return evidence._with_labels(RowLabels(sequences=range(math.prod(evidence.batch_shape))))
 
 
 def has_gap(evidence: Evidence, name: str) -> np.ndarray | None:
     """Which steps, padding aside, lack some of a variable. None if the evidence is traced."""
-    values, lengths = concrete(evidence[name]), concrete(evidence._lengths)
+    values, lengths = concrete(evidence[name]), concrete(evidence.lengths)
     if values is None or lengths is None:
         return None
     gaps = np.isnan(values) if values.dtype.kind == "f" else values == MISSING
@@ -131,12 +131,12 @@ def has_gap(evidence: Evidence, name: str) -> np.ndarray | None:
 
 def _whole(evidence: Evidence) -> Evidence:
     """Sequences that fill the time axis. Evidence that has none is one step, or is empty."""
-    if evidence._indices.ndim == 1:
-        steps = 1 if evidence.keys() or evidence._log_likelihood else 0
+    if evidence.index_array.ndim == 1:
+        steps = 1 if evidence.keys() or evidence.log_likelihood else 0
         evidence = jax.tree.map(lambda a: jnp.broadcast_to(a, (steps, *a.shape)), evidence)
-    *batch, time, _ = evidence._indices.shape
+    *batch, time, _ = evidence.index_array.shape
     lengths = jnp.asarray(np.full(batch, time, np.int32))
-    return dataclasses.replace(evidence, _ok=None, _lengths=lengths)._with_labels(evidence._labels)
+    return dataclasses.replace(evidence, _ok=None, lengths=lengths)._with_labels(evidence._labels)
 
 
 def _checked_lengths(lengths: Any) -> np.ndarray | Array:
@@ -199,7 +199,7 @@ def _batch_of(leading: tuple[int, ...], lengths: Any) -> tuple[int, ...]:
 
 
 def _padded(evidence: Evidence, lengths: Any) -> Evidence:
-    leading = evidence._indices.shape[:-1]
+    leading = evidence.index_array.shape[:-1]
     if not leading:
         if not isinstance(lengths, np.ndarray):
             raise ValueError("Traced lengths need values with a time axis.")
@@ -210,19 +210,19 @@ def _padded(evidence: Evidence, lengths: Any) -> Evidence:
 
 @jax.jit(static_argnums=2)
 def _blanked(evidence: Evidence, lengths: Array, time: int) -> Evidence:
-    active, rank = jnp.arange(time) < lengths[..., None], evidence._indices.ndim - 1
+    active, rank = jnp.arange(time) < lengths[..., None], evidence.index_array.ndim - 1
 
     def blanked(array: Array, blank: float) -> Array:
         return jnp.where(active.reshape(*active.shape, *(1,) * (array.ndim - rank)), array, blank)
 
-    return evidence._mapped(blanked, _ok=None, _lengths=lengths)
+    return evidence._mapped(blanked, _ok=None, lengths=lengths)
 
 
 def _promised(evidence: Evidence, observed: Names | bool) -> Evidence:
-    if evidence._packing is not None:
-        return _recoded(evidence._keys.schema, evidence, observed)
+    if evidence.packing is not None:
+        return _recoded(evidence.pattern.schema, evidence, observed)
     for name in evidence.keys() if observed is True else names_of(observed or ()):
         if name in evidence and (gaps := has_gap(evidence, name)) is not None and gaps.any():
             raise ValueError(f"{name!r} is listed as observed, but has missing values.")
-    keys = encode(evidence._keys.schema, evidence, observed=observed)._keys
-    return dataclasses.replace(evidence, _keys=keys)._with_labels(evidence._labels)
+    keys = encode(evidence.pattern.schema, evidence, observed=observed).pattern
+    return dataclasses.replace(evidence, pattern=keys)._with_labels(evidence._labels)

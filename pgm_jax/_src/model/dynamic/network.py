@@ -44,62 +44,62 @@ class DynamicNetwork(Model):
     [0.883 0.883]
     """
 
-    _template: Template = eqx.field(static=True)
-    _network: BayesianNetwork
+    template: Template = eqx.field(static=True)
+    network: BayesianNetwork
     """Holds every parameter once. Initial children are renamed, and `.prev` parents are inputs."""
 
     def __init__(
         self, initial: Iterable[CPD], step: Iterable[CPD], *, inputs: Iterable[Variable] = ()
     ) -> None:
         initial, step = _cpds(initial, "initial"), _cpds(step, "step")
-        self._template = template = Template(initial, step, scope_of(inputs, "inputs"))
-        self._network = BayesianNetwork(
+        self.template = template = Template(initial, step, scope_of(inputs, "inputs"))
+        self.network = BayesianNetwork(
             [*step, *(moved(cpd, cpd.child.name + INITIAL) for cpd in initial)],
             inputs=[*(variable.prev for variable in template.carried), *template.inputs],
         )
 
     @property
-    def _schema(self) -> Schema:
-        return self._template.schema
+    def schema(self) -> Schema:
+        return self.template.schema
 
-    def _check_single(self) -> None:
-        self._network._check_single()
+    def check_single(self) -> None:
+        self.network.check_single()
 
     @property
-    def _normalized(self) -> bool:
+    def is_normalized(self) -> bool:
         return True
 
     @property
     def inputs(self) -> tuple[Variable, ...]:
         """The variables that are conditioned on and have no distribution."""
-        return self._template.inputs
+        return self.template.inputs
 
     @property
     def initial(self) -> tuple[CPD, ...]:
         """The distributions that were given as `initial`."""
-        return tuple(self[name + INITIAL] for name in self._template.initial_names)
+        return tuple(self[name + INITIAL] for name in self.template.initial_names)
 
     @property
     def step(self) -> tuple[CPD, ...]:
         """The distributions that were given as `step`."""
-        return tuple(self[name] for name in self._template.step_names)
+        return tuple(self[name] for name in self.template.step_names)
 
     @property
     def edges(self) -> tuple[tuple[str, str], ...]:
         """The names of each (parent, child) of a step. A parent may end in `.prev`."""
-        return tuple(edge for edge in self._network.edges if not edge[1].endswith(INITIAL))
+        return tuple(edge for edge in self.network.edges if not edge[1].endswith(INITIAL))
 
     @property
     def num_parameters(self) -> int:
         """The number of free parameters, which does not depend on the length."""
-        return self._network.num_parameters
+        return self.network.num_parameters
 
     def __getitem__(self, variable: str | Variable) -> Any:
         key = name_of(variable)
-        name = self._schema[key.removesuffix(INITIAL)].name
-        if key != name and name in self._template.initial_names:
-            return moved(self._network[key], name)
-        return self._network[name]
+        name = self.schema[key.removesuffix(INITIAL)].name
+        if key != name and name in self.template.initial_names:
+            return moved(self.network[key], name)
+        return self.network[name]
 
     def replace(self, *cpds: CPD, initial: Iterable[CPD] = ()) -> "DynamicNetwork":
         """A network with these in place of the distributions of the same children.
@@ -110,11 +110,11 @@ class DynamicNetwork(Model):
         first = {cpd.child.name: cpd for cpd in self.initial}
         later = {cpd.child.name: cpd for cpd in self.step}
         for cpd in _cpds(cpds, "replace"):
-            name = self._network._child(self._schema[cpd.child])
+            name = self.network._child(self.schema[cpd.child])
             starts = name in first and first[name].parents == cpd.parents != later[name].parents
             (first if starts else later)[name] = cpd
         initial = _cpds(initial, "initial")
-        first |= {self._schema[cpd.child].name: cpd for cpd in initial}
+        first |= {self.schema[cpd.child].name: cpd for cpd in initial}
         # A new CPD with a tie replaces the shared one for all who have that tie.
         new = {cpd._tie: cpd for cpd in (*cpds, *initial)}
         return DynamicNetwork(
@@ -134,8 +134,8 @@ class DynamicNetwork(Model):
         """
         if operator.index(length) < 1:
             raise ValueError(f"unroll needs a length of at least 1, not {length}.")
-        template = self._template
-        held = {cpd.child.name: cpd for cpd in self._network.cpds}
+        template = self.template
+        held = {cpd.child.name: cpd for cpd in self.network.cpds}
         names = [v.name for v in self.variables if not template.is_input(v.name)]
         cpds = []
         for time in range(length):
@@ -172,7 +172,7 @@ class DynamicNetwork(Model):
         >>> chain.encode({"z": [[0, 1, 2], [2]]})["z"].tolist()
         [[0, 1, 2], [2, -1, -1]]
         """
-        steps = encode_sequences(self._schema, values, log_likelihood, observed, indices, lengths)
+        steps = encode_sequences(self.schema, values, log_likelihood, observed, indices, lengths)
         return with_index_leaf(steps, values)
 
     def __repr__(self) -> str:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import PREVIOUS, Variable, names_of, repeated
+from pgm_jax._src.messages import listed
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.static import Static
 from pgm_jax._src.structure.dag import topological_order
-from pgm_jax._src.wording import listed
 
 INITIAL = ".initial"
 

@@ -10,10 +10,10 @@ from pgm_jax._src.data.plates import check_distinct, frame_of
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.selection import element_name
 from pgm_jax._src.data.variables import Variable, names_of
-from pgm_jax._src.model.directed_structure import DirectedStructure, Family, family_schema
+from pgm_jax._src.messages import listed
+from pgm_jax._src.model.directed_structure import ChildAndParents, DirectedStructure, family_schema
 from pgm_jax._src.static import Static
 from pgm_jax._src.structure.dag import topological_order
-from pgm_jax._src.wording import listed
 
 
 class PlatedStructure(Static):
@@ -25,7 +25,10 @@ class PlatedStructure(Static):
     """
 
     def __init__(
-        self, families: Sequence[Family], inputs: Sequence[Variable], template: DirectedStructure
+        self,
+        families: Sequence[ChildAndParents],
+        inputs: Sequence[Variable],
+        template: DirectedStructure,
     ) -> None:
         self.template, self.inputs = template, tuple(inputs)
         self.layout, self.groups, self.owner = template.layout, template.groups, template.owner
@@ -44,9 +47,9 @@ class PlatedStructure(Static):
     def _order(self) -> tuple[str, ...]:
         own = collections.defaultdict(list)
         for name, scope in self.scopes.items():
-            own[scope[-1]._whole.name].append(name)
+            own[scope[-1].whole.name].append(name)
         above = {
-            name: [other for parent in scope[:-1] for other in own[parent._whole.name]]
+            name: [other for parent in scope[:-1] for other in own[parent.whole.name]]
             for name, scope in self.scopes.items()
         }
         try:
@@ -58,19 +61,21 @@ class PlatedStructure(Static):
     def _check_elements(self) -> None:
         """Refuse a cycle. There is none if all edges run the same way along the plates."""
         variables = self.schema.variables
-        starts = np.cumsum([0, *(variable._count for variable in variables)])
+        starts = np.cumsum([0, *(variable.element_count for variable in variables)])
         first = dict(zip(self.schema.by_name, starts.tolist(), strict=False))
         edges = []
         for name, scope in self.scopes.items():
             table = self.frames[name].table(
-                [first[v._whole.name] + v._positions_in_whole for v in scope]
+                [first[v.whole.name] + v.positions_in_whole for v in scope]
             )
             edges += [table[:, [parent, -1]] for parent in range(len(scope) - 1)]
         pairs = np.concatenate(edges)
         if (pairs[:, 0] < pairs[:, 1]).all() or (pairs[:, 0] > pairs[:, 1]).all():
             return
         names = [
-            element_name(v, i) if v._plates else v.name for v in variables for i in range(v._count)
+            element_name(v, i) if v.plate_axes else v.name
+            for v in variables
+            for i in range(v.element_count)
         ]
         parents = collections.defaultdict(list)
         for parent, child in pairs.tolist():
@@ -78,24 +83,28 @@ class PlatedStructure(Static):
         topological_order(dict(parents))
 
 
-def template_inputs(families: Sequence[Family], inputs: Sequence[Variable]) -> list[Variable]:
+def template_inputs(
+    families: Sequence[ChildAndParents], inputs: Sequence[Variable]
+) -> list[Variable]:
     """The inputs of the template: all that is declared or mentioned, and is no child."""
     children = {family.child.name for family in families}
     others = itertools.chain(inputs, *(family.parents for family in families))
-    return list({v.name: v._plain for v in others if v.name not in children}.values())
+    return list({v.name: v.plain for v in others if v.name not in children}.values())
 
 
-def _whole_schema(families: Sequence[Family], inputs: Sequence[Variable]) -> Schema:
+def _whole_schema(families: Sequence[ChildAndParents], inputs: Sequence[Variable]) -> Schema:
     """The variables, once it is checked that each element has one distribution or is an input."""
-    if sliced := [variable.name for variable in inputs if variable._whole is not variable]:
+    if sliced := [variable.name for variable in inputs if variable.whole is not variable]:
         raise ValueError(f"inputs takes whole variables, not the slice {listed(sliced)}.")
     children, parents = collections.defaultdict(list), collections.defaultdict(list)
     for family in families:
-        children[family.child._whole].append(family.child._positions_in_whole.ravel())
-        parents[family.child._whole] += [parent._whole for parent in family.parents]
-    schema = family_schema([Family(child, tuple(parents[child])) for child in children], inputs)
+        children[family.child.whole].append(family.child.positions_in_whole.ravel())
+        parents[family.child.whole] += [parent.whole for parent in family.parents]
+    schema = family_schema(
+        [ChildAndParents(child, tuple(parents[child])) for child in children], inputs
+    )
     for child, positions in children.items():
-        counts = np.bincount(np.concatenate(positions), minlength=child._count)
+        counts = np.bincount(np.concatenate(positions), minlength=child.element_count)
         if (wrong := counts != 1).any():
             raise ValueError(
                 f"{element_name(child, int(wrong.argmax()))!r} has {counts[wrong.argmax()]} "

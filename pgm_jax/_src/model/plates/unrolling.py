@@ -1,7 +1,6 @@
 """A network with plates as one without, with a variable for each element."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -9,14 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pgm_jax._src.data.evidence import Evidence, Keys
+from pgm_jax._src.cache import cached
+from pgm_jax._src.data.evidence import Evidence, ObservationPattern
 from pgm_jax._src.data.plates import Frame, frame_of
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.selection import element_name
 from pgm_jax._src.data.variables import Real, Variable, names_of
 from pgm_jax._src.errors import IntractableError
+from pgm_jax._src.messages import listed
 from pgm_jax._src.model.plates.sites import Site
-from pgm_jax._src.wording import listed
 
 T = TypeVar("T")
 
@@ -38,7 +38,9 @@ class Elements:
     def __init__(self, schema: Schema) -> None:
         self.plated = schema
         self.by_name = {
-            v.name: [v._with(element_name(v, i), ()) for i in range(v._count)] if v._plates else [v]
+            v.name: [v._with(element_name(v, i), ()) for i in range(v.element_count)]
+            if v.plate_axes
+            else [v]
             for v in schema.variables
         }
         self.schema = Schema(element for each in self.by_name.values() for element in each)
@@ -50,8 +52,8 @@ class Elements:
 
     def repeats(self, scope: Sequence[Variable], frame: Frame | None = None) -> list[tuple]:
         """The elements that meet in each repeat of a scope."""
-        table = (frame or frame_of(scope)).table([v._positions_in_whole for v in scope]).tolist()
-        own = [self.by_name[variable._whole.name] for variable in scope]
+        table = (frame or frame_of(scope)).table([v.positions_in_whole for v in scope]).tolist()
+        own = [self.by_name[variable.whole.name] for variable in scope]
         return [tuple(map(list.__getitem__, own, positions)) for positions in table]
 
     def joints(self, groups: Iterable[Sequence[str]]) -> tuple[tuple[str, ...], ...]:
@@ -59,38 +61,40 @@ class Elements:
         found = (self.repeats([self.plated[name] for name in group]) for group in groups)
         return tuple(names_of(scope) for scopes in found for scope in scopes)
 
-    def keys(self, keys: Keys) -> Keys:
-        counts = [variable._count for variable in self.plated.variables]
-        return Keys(self.schema, np.repeat(keys.given, counts), np.repeat(keys.observed, counts))
+    def keys(self, keys: ObservationPattern) -> ObservationPattern:
+        counts = [variable.element_count for variable in self.plated.variables]
+        return ObservationPattern(
+            self.schema, np.repeat(keys.given, counts), np.repeat(keys.observed, counts)
+        )
 
     def evidence(self, evidence: Evidence) -> Evidence:
         """Evidence about the plated variables as evidence about their elements."""
-        rows = evidence._indices.shape[:-1]
+        rows = evidence.index_array.shape[:-1]
 
         def split(arrays: dict[str, Any]) -> dict[str, Any]:
             check_arrays([self.plated[name] for name in arrays])
             found = {}
             for name, array in arrays.items():
-                own, plates = self.by_name[name], self.plated[name]._plates
+                own, plates = self.by_name[name], self.plated[name].plate_axes
                 flat = array.reshape(*rows, len(own), *array.shape[len(rows) + len(plates) :])
                 found.update(zip(names_of(own), jnp.unstack(flat, axis=len(rows)), strict=True))
             return found
 
         return dataclasses.replace(
             evidence,
-            _keys=self.keys(evidence._keys),
-            _reals=split(evidence._reals),
-            _log_likelihood=split(evidence._log_likelihood),
+            pattern=self.keys(evidence.pattern),
+            reals=split(evidence.reals),
+            log_likelihood=split(evidence.log_likelihood),
         )
 
     def joined(self, found: Evidence, evidence: Evidence) -> Evidence:
         """`evidence` about the plated variables, with the values `found` for their elements."""
         evidence, rank = (
-            dataclasses.replace(evidence, _indices=found._indices),
+            dataclasses.replace(evidence, index_array=found.index_array),
             len(found.batch_shape),
         )
         for variable in self.plated.reals:
-            if any(element.name in found._reals for element in self.by_name[variable.name]):
+            if any(element.name in found.reals for element in self.by_name[variable.name]):
                 values = jnp.stack(
                     [found[element] for element in self.by_name[variable.name]], rank
                 )
@@ -98,30 +102,30 @@ class Elements:
         return evidence
 
 
-elements_of = functools.lru_cache(maxsize=16)(Elements)
+elements_of = cached(Elements)
 
 
 def unrolled(network: Any) -> Any:
     """The same distribution, with the repeats tied."""
-    if not network._schema.plated:
+    if not network.schema.plated:
         return network
     sites = unrolled_sites(network)
-    return network._rewired(sites, (), elements_of(network._schema).schema.variables)
+    return network._rewired(sites, (), elements_of(network.schema).schema.variables)
 
 
 def unrolled_sites(network: Any) -> list[Site]:
     """A site for each repeat of each factor or distribution."""
-    check_size(network._structure)
+    check_size(network.structure)
     return [
         Site(number, scope, repeat if frame.plates else None)
-        for number, (own, frame) in enumerate(network._structure.sites)
-        for repeat, scope in enumerate(elements_of(network._schema).repeats(own, frame))
+        for number, (own, frame) in enumerate(network.structure.sites)
+        for repeat, scope in enumerate(elements_of(network.schema).repeats(own, frame))
     ]
 
 
 def element_count(schema: Schema) -> int:
     """The number of variables once the plates are unrolled."""
-    return sum(variable._count for variable in schema.variables)
+    return sum(variable.element_count for variable in schema.variables)
 
 
 def check_size(structure: Any) -> None:
@@ -143,8 +147,8 @@ def without_arrays(f: Callable[..., T], *arguments: Any) -> T:
 
 def check_arrays(variables: Sequence[Variable], hidden: Sequence[str] = ()) -> None:
     """Refuse to make an array for each of too many elements. `hidden` Reals are to blame."""
-    if (count := sum(variable._count for variable in variables)) > MOST_ARRAYS:
-        most = max(variables, key=lambda variable: variable._count)
+    if (count := sum(variable.element_count for variable in variables)) > MOST_ARRAYS:
+        most = max(variables, key=lambda variable: variable.element_count)
         kind = "real values" if isinstance(most, Real) else "soft evidence"
         cause = f" while {listed(hidden)} is hidden" if hidden else ""
         raise IntractableError(

@@ -5,7 +5,6 @@ one possible value, and makes it -inf elsewhere.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from pgm_jax._src.numerics.branching import anywhere
+from pgm_jax._src.numerics.device import map_rows
 from pgm_jax._src.numerics.gaussian.factors import (
     LOG_2PI,
     diagonal,
@@ -26,7 +26,6 @@ from pgm_jax._src.numerics.gaussian.factors import (
 _ROUNDING = 64
 """How many units of rounding a value may lie from a point mass."""
 
-_TILE_ENTRIES = 2**18
 _LONGEST_SCAN = 128
 
 
@@ -90,18 +89,6 @@ def condition(
         run = jax.checkpoint(lambda state, steps: lax.scan(jax.checkpoint(step), state, steps))
         (mean, root, _), terms = lax.scan(run, start, jnp.arange(width**2).reshape(width, width))
     return Conditioned(terms.sum(), mean, root)
-
-
-def map_rows(f: Callable[[Any], Any], rows: Any, entries: int) -> Any:
-    """`vmap`, in tiles that bound the memory of `f` and its gradient. A row takes `entries`."""
-    count = len(jax.tree.leaves(rows)[0])
-    tiles = -(-count // max(_TILE_ENTRIES // entries, 1))
-    if tiles <= 1:
-        return jax.vmap(f)(rows)
-    tile = -(-count // tiles)
-    places = jnp.minimum(jnp.arange(tiles * tile), count - 1).reshape(tiles, tile)
-    results = lax.map(jax.checkpoint(jax.vmap(f)), jax.tree.map(lambda x: x[places], rows))
-    return jax.tree.map(lambda x: x.reshape(tiles * tile, *x.shape[2:])[:count], results)
 
 
 def log_density(

@@ -18,8 +18,9 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
+from pgm_jax._src.cache import cached
 from pgm_jax._src.numerics.arrays import concrete, masked
-from pgm_jax._src.numerics.gaussian.conditioning import map_rows
+from pgm_jax._src.numerics.device import map_rows
 from pgm_jax._src.numerics.gaussian.factors import diagonal, einsum
 from pgm_jax._src.numerics.weights import weighted_means
 
@@ -161,7 +162,7 @@ def _moving_points(rule: _Rule, mean: Array, root: Array) -> tuple[Array, Any]:
     return mean + einsum("ij,nj->ni", root, rule.nodes), rule.masses
 
 
-def _fixed_points(rule: _Rule, mean: Array, root: Array) -> tuple[Array, Array]:
+def _fixed_points(rule: _Rule, mean: Array, root: Array) -> tuple[Array, Any]:
     """The same points held still, while their masses follow the density.
 
     A step has a derivative of 0 at every point, but its mean does change with the Gaussian.
@@ -190,7 +191,7 @@ def _hermite_rule(size: int, order: int) -> _Rule:
     return _Rule(nodes[grid][None], (masses / masses.sum())[grid].prod(-1)[None])
 
 
-@functools.lru_cache(maxsize=2)
+@cached
 def _even_rule(size: int) -> _Rule:
     """Interleaved grids on a line, and scrambled Sobol points in more dimensions."""
     if size == 1:
@@ -201,7 +202,7 @@ def _even_rule(size: int) -> _Rule:
 
     def one_set(seed: int) -> np.ndarray:
         # Mirrored and whitened, the points are exact for polynomials up to the third degree.
-        half = qmc.MultivariateNormalQMC(np.zeros(size), seed=seed).random(2**12)
+        half = qmc.MultivariateNormalQMC(np.zeros(size), seed=seed).random(2**12)  # pyright: ignore
         half = np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T).T
         return np.concatenate([half, -half])
 

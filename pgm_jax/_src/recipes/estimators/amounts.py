@@ -13,8 +13,8 @@ from scipy import sparse, special
 from pgm_jax._src.data.variables import Discrete, Real
 from pgm_jax._src.learning.priors import Pseudocount
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
-from pgm_jax._src.model.parametric import Parametric
-from pgm_jax._src.model.table import Table
+from pgm_jax._src.model.cpds.parametric import Parametric
+from pgm_jax._src.model.cpds.table import Table
 from pgm_jax._src.numerics.families.outcomes import Multinomial
 
 _LEAST_RATE = 1e-9
@@ -36,10 +36,10 @@ def fitted(
 def log_posterior(model: BayesianNetwork, X: Any) -> np.ndarray:
     """The log-probabilities of the classes in each row, or NaN if all are impossible."""
     prior, logs = (np.asarray(array, float) for array in _parameters(model))
-    multinomial = isinstance(model._structure.templates["x"].distribution, Multinomial)
+    multinomial = isinstance(model.structure.templates["x"].distribution, Multinomial)
     scores = _multinomial_scores(logs, X) if multinomial else _poisson_scores(logs, X)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return special.log_softmax(scores + np.log(prior), 1).astype(model._table_array.dtype)
+        return special.log_softmax(scores + np.log(prior), 1).astype(model.table_array.dtype)
 
 
 def _multinomial_scores(log_probs: np.ndarray, X: Any) -> np.ndarray:

@@ -10,10 +10,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
+from pgm_jax._src.messages import listed
 from pgm_jax._src.numerics.families.normal import MultivariateNormal, Normal
 from pgm_jax._src.numerics.families.outcomes import Bernoulli, Categorical, Multinomial
 from pgm_jax._src.numerics.families.rates import Poisson
-from pgm_jax._src.wording import listed
 
 FAMILIES = {
     "normal": Normal,

@@ -19,8 +19,9 @@ from pgm_jax._src.learning.dataset import Dataset
 from pgm_jax._src.learning.em import EM
 from pgm_jax._src.learning.expectation import lone_posterior
 from pgm_jax._src.learning.fit import fit
+from pgm_jax._src.lowering.networks import lower
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
-from pgm_jax._src.model.table import Table
+from pgm_jax._src.model.cpds.table import Table
 from pgm_jax._src.numerics.families.outcomes import Multinomial
 from pgm_jax._src.recipes.estimators import amounts
 from pgm_jax._src.recipes.estimators.base import (
@@ -42,7 +43,7 @@ _COUNTS = ("bernoulli", *_AMOUNTS)
 @jax.jit
 def _given_vectors(model: BayesianNetwork, evidence: Evidence) -> tuple[Any, Any]:
     """What `infer` gives, with far less to compile for each new shape that a search tries."""
-    totals, _, logs = lone_posterior(model._lower(evidence), evidence._indices)
+    totals, _, logs = lone_posterior(lower(model, evidence), evidence.index_array)
     return totals, jnp.where(totals > -jnp.inf, logs, jnp.nan).T
 
 

@@ -12,10 +12,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm_jax._src.structure.contraction.hardware import Hardware
 from pgm_jax._src.structure.contraction.memory import Memory, recycled
-from pgm_jax._src.structure.contraction.tape import ONE, ZERO, Task, cheapest_width, place, schedule
+from pgm_jax._src.structure.contraction.tape import (
+    ONE,
+    ZERO,
+    SumsOfProducts,
+    cheapest_width,
+    place,
+    schedule,
+)
 from pgm_jax._src.structure.contraction.terms import LARGEST, Sparsity
+from pgm_jax._src.structure.hardware import Hardware
 
 # Costs, in terms on the tape.
 DENSE_STEP = 60_000
@@ -69,13 +76,17 @@ class Circuit:
             left = self.first[children[node][0]]
             if node in self.terms:
                 bases = (left, self.first[children[node][1]])
-                tasks.append(Task(count, *self.terms[node], bases, after, maximizes=is_max))
+                tasks.append(
+                    SumsOfProducts(count, *self.terms[node], bases, after, maximizes=is_max)
+                )
             else:
                 each, none = _copy(count)
-                tasks.append(Task(1, none, each, none, (left, ONE), after, True, is_max))
+                tasks.append(SumsOfProducts(1, none, each, none, (left, ONE), after, True, is_max))
                 self.scale[node], values = values, values + 1
                 bases, after = (left, self.scale[node]), (len(tasks) - 1,)
-                tasks.append(Task(count, each, each, none, bases, after, maximizes=is_max))
+                tasks.append(
+                    SumsOfProducts(count, each, each, none, bases, after, maximizes=is_max)
+                )
             self.task[node], self.first[node], values = len(tasks) - 1, values, values + count
         self.tape = schedule(tasks, start, hardware)
         self.scale_slots = self.tape.slots[list(self.scale.values())]
@@ -146,7 +157,9 @@ def adjoints_of(circuit: Circuit, leaves: Sequence[int], *, whole: bool) -> Adjo
                 others = np.full(len(own), upward.slots[circuit.scale[node]])
             after = (task_of[node],) if node in task_of else ()
             task_of[part], first[part] = len(tasks), values
-            tasks.append(Task(circuit.counts[part], own, above, others, (first[node], 0), after))
+            tasks.append(
+                SumsOfProducts(circuit.counts[part], own, above, others, (first[node], 0), after)
+            )
             values += circuit.counts[part]
     tape = schedule(tasks, start, circuit.hardware, upward.inverts.shape[1])
     pairs = [[np.zeros(0, np.int32)], [np.zeros(0, np.int32)]]

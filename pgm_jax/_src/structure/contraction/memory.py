@@ -11,7 +11,7 @@ import numpy as np
 from pgm_jax._src.structure.contraction.tape import ONE, ZERO, Tape
 
 
-class Steps(NamedTuple):
+class PlacedTape(NamedTuple):
     """A tape whose `operands` are places. Step `i` writes the places from `targets[i]` on."""
 
     tape: Tape
@@ -24,14 +24,14 @@ class Memory(NamedTuple):
 
     size: int
     places: np.ndarray
-    passes: tuple[Steps, ...]
+    passes: tuple[PlacedTape, ...]
 
 
 def in_order(tape: Tape) -> Memory:
     """Every slot in its own place, for as long as the buffer lasts."""
     targets = np.arange(tape.start, tape.end, tape.inverts.shape[1], dtype=np.int32)
     places = np.arange(tape.end, dtype=np.int32)
-    return Memory(tape.end, places, (Steps(tape, tape.operands, targets),))
+    return Memory(tape.end, places, (PlacedTape(tape, tape.operands, targets),))
 
 
 def recycled(tapes: Sequence[Tape], read_after: Sequence[np.ndarray]) -> Memory:
@@ -72,5 +72,5 @@ def recycled(tapes: Sequence[Tape], read_after: Sequence[np.ndarray]) -> Memory:
         time += 1
         first = np.array(targets, np.int32)
         places[tape.start : tape.end] = (first[:, None] + np.arange(width)).ravel()
-        found.append(Steps(tape, places[tape.operands], first))
+        found.append(PlacedTape(tape, places[tape.operands], first))
     return Memory(size, places, tuple(found))

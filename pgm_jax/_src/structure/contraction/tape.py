@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm_jax._src.structure.contraction.hardware import Hardware
+from pgm_jax._src.structure.hardware import Hardware
 
 ZERO, ONE = 0, 1
 """The slots of the two constants."""
@@ -21,7 +21,7 @@ _STORE = 1.5
 """The cost of writing a result, in terms."""
 
 
-class Task(NamedTuple):
+class SumsOfProducts(NamedTuple):
     """`sums` sums that can be computed together. Sum `out[i]` has the term `left[i] * right[i]`.
 
     Values are numbered: first those that the buffer starts with, then the sums of each task in
@@ -59,7 +59,9 @@ class Tape(NamedTuple):
         return self.start + self.inverts.size
 
 
-def schedule(tasks: Sequence[Task], start: int, hardware: Hardware, width: int = 0) -> Tape:
+def schedule(
+    tasks: Sequence[SumsOfProducts], start: int, hardware: Hardware, width: int = 0
+) -> Tape:
     """A tape for these tasks, after `start` slots that hold the first values.
 
     It has the cheapest width unless one is given.
@@ -133,7 +135,7 @@ def _cut(terms: np.ndarray, fan_in: np.ndarray, arity: int, start: int) -> list[
     return [np.concatenate(column, axis=-1) for column in zip(*found, strict=True)]
 
 
-def _first_levels(tasks: Sequence[Task], rounds: list[int]) -> np.ndarray:
+def _first_levels(tasks: Sequence[SumsOfProducts], rounds: list[int]) -> np.ndarray:
     """The earliest level at which each task can start."""
     levels: list[int] = []
     for task in tasks:

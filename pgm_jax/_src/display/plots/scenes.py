@@ -1,0 +1,217 @@
+"""The scene of a model, of a graph and of a junction tree."""
+
+import dataclasses
+import itertools
+import math
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pgm_jax._src.data.variables import PREVIOUS, Discrete, Names, Real, Variable, names_of
+from pgm_jax._src.display.plots.scene import Kind, Line, Node, Scene
+from pgm_jax._src.inference.frames import summaries
+from pgm_jax._src.inference.results import Posterior
+from pgm_jax._src.inference.verbs import infer
+from pgm_jax._src.messages import shortened
+from pgm_jax._src.model.bayesian_network import BayesianNetwork
+from pgm_jax._src.model.dynamic.network import DynamicNetwork
+from pgm_jax._src.model.markov_network import MarkovNetwork
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+Network = BayesianNetwork | MarkovNetwork | DynamicNetwork
+
+_MOST_LINES = 6
+_NAME_LENGTH, _STATE_LENGTH = 32, 18
+
+
+def model_scene(
+    model: Network, evidence: Any, posterior: Posterior | None, observed: Names, slices: int
+) -> Scene:
+    """The arguments are those of `pgm.plot.network`."""
+    if not isinstance(model, Network):
+        raise TypeError(f"Expected a model such as BayesianNetwork, not {type(model).__name__}.")
+    if isinstance(evidence, Posterior):
+        evidence, posterior = None, evidence
+    if slices < 1:
+        raise ValueError(f"slices must be at least 1, not {slices}.")
+    dynamic = isinstance(model, DynamicNetwork)
+    seen = {model.variable(name).whole.name: np.True_ for name in names_of(observed)}
+    if evidence is not None:
+        evidence = model.encode(evidence)
+        if dynamic and not evidence.indices.shape[-2]:
+            evidence = model.encode(lengths=slices)
+        _check_one_row(evidence.batch_shape)
+        seen = _seen(model, evidence) | seen
+        posterior = infer(model, evidence) if posterior is None else posterior
+    found = {} if posterior is None else _found(posterior)
+    if dynamic:
+        return _sliced(model, seen, found, slices)
+    inputs = names_of(model.inputs)
+    nodes = {
+        v.name: _node(v, v.name in inputs, bool(np.all(seen.get(v.name, 0))), found.get(v.name))
+        for v in model.variables
+    }
+    sizes = {name: size for v in model.variables for name, size in v.plates.items()}
+    plates = {name: f"{shortened(name, _NAME_LENGTH)}: {size:,}" for name, size in sizes.items()}
+    if isinstance(model, MarkovNetwork):
+        factors, edges = _factors(model, nodes)
+        return Scene(nodes | factors, edges, layered=False, arrows=False, plates=plates)
+    return Scene(nodes, list(model.edges), layered=True, arrows=True, plates=plates)
+
+
+def graph_scene(graph: "nx.Graph", model: Network | None) -> Scene:
+    """The arguments are those of `pgm.plot.graph`."""
+    import networkx as nx
+
+    if not isinstance(graph, nx.Graph) or not len(graph):
+        raise TypeError(f"Expected a networkx graph with nodes, not {graph!r}.")
+    nodes = {
+        str(key): Node(shortened(str(key), _NAME_LENGTH), _kind(variable))
+        for key, variable in graph.nodes(data="variable")
+    }
+    edges, arrows = [(str(a), str(b)) for a, b in graph.edges() if a != b], graph.is_directed()
+    if model is None:
+        return Scene(nodes, edges, layered=nx.is_directed_acyclic_graph(graph), arrows=arrows)
+    directed = isinstance(model, BayesianNetwork)
+    pairs = model.edges if directed else _joined(f.variables for f in getattr(model, "factors", ()))
+    own = [edge for edge in pairs if edge[0] in nodes and edge[1] in nodes]
+    drawn, known = {*edges, *(() if arrows else (edge[::-1] for edge in edges))}, set(own)
+    added = [edge for edge in edges if edge not in known and edge[::-1] not in known]
+    kept = [edge for edge in own if edge in drawn]
+    return Scene(nodes, kept, layered=directed, arrows=arrows, added=added, guides=own)
+
+
+def tree_scene(tree: "nx.Graph") -> Scene:
+    """Cliques, hung from the tree's centre, with the separator between each pair."""
+    import networkx as nx
+
+    keys = {clique: f"clique {number}" for number, clique in enumerate(tree)}
+    nodes, edges = {key: Node(_wrapped(clique), "clique") for clique, key in keys.items()}, []
+    for upper, lower in nx.bfs_edges(tree, nx.center(tree)[0]):
+        # An empty separator only joins parts that have nothing to say to each other.
+        if separator := tree.edges[upper, lower]["separator"]:
+            nodes[key := f"above {keys[lower]}"] = Node(_wrapped(separator), "separator")
+            edges += [(keys[upper], key), (key, keys[lower])]
+    return Scene(nodes, edges, layered=True, arrows=False)
+
+
+def _check_one_row(batch_shape: tuple[int, ...]) -> None:
+    if batch_shape:
+        raise ValueError(
+            f"A picture shows one row or one sequence, but the batch has the shape {batch_shape}. "
+            "Pick one, as with jax.tree.map(lambda x: x[0], evidence)."
+        )
+
+
+def _seen(model: Network, evidence: Any) -> dict[str, np.ndarray]:
+    """Where each variable has a value. A sequence has time first."""
+    labels = model.decode(evidence)
+    return {
+        name: ~np.isnan(value)
+        if isinstance(model.variable(name), Real)
+        else np.not_equal(value, np.array(None))
+        for name, value in labels.items()
+    }
+
+
+def _found(posterior: Posterior) -> dict[str, np.ndarray]:
+    _check_one_row(np.shape(posterior.ok))
+    if posterior.log_partition == -np.inf:
+        raise ValueError("The evidence is impossible under this model, or lacks one of its inputs.")
+    return summaries(posterior, posterior._belief.variables)
+
+
+def _sliced(
+    model: DynamicNetwork, seen: Mapping[str, Any], found: Mapping[str, np.ndarray], slices: int
+) -> Scene:
+    template, nodes, edges = model.template, {}, []
+    for time in range(min([slices, *map(len, found.values())])):
+        for v in model.variables:
+            given = seen.get(v.name, np.False_)
+            observed = bool(np.all(given[time] if given.ndim else given))
+            summary = found[v.name][time] if v.name in found else None
+            node = _node(v, template.is_input(v.name), observed, summary)
+            nodes[f"{v.name}[{time}]"] = dataclasses.replace(node, place=(v.name, time))
+        for rule in template.later if time else template.first:
+            for parent in names_of(rule.parents):
+                source = f"{parent.removesuffix(PREVIOUS)}[{time - parent.endswith(PREVIOUS)}]"
+                edges.append((source, f"{rule.child.name}[{time}]"))
+    return Scene(nodes, edges, layered=True, arrows=True)
+
+
+def _factors(
+    model: MarkovNetwork, nodes: Mapping[str, Node]
+) -> tuple[dict[str, Node], list[tuple[str, str]]]:
+    """A factor over two variables is an edge, and one over more is a node. Others are left out."""
+    factors, pairs, spokes = {}, {}, []
+    for number, factor in enumerate(model.factors):
+        names = [variable.whole.name for variable in factor.variables]
+        if len(names) == len(set(names)) == 2:
+            pairs[frozenset(names)] = (names[0], names[1])
+        elif len(names) > 1:
+            plates = dict.fromkeys(plate for name in names for plate in nodes[name].plates)
+            factors[key := f"\0factor {number}"] = Node("", "factor", plates=tuple(plates))
+            spokes += [(key, name) for name in names]
+    return factors, [*pairs.values(), *spokes]
+
+
+def _joined(scopes: Iterable[Sequence[Variable]]) -> list[tuple[str, str]]:
+    pairs = (pair for scope in scopes for pair in itertools.combinations(names_of(scope), 2))
+    return list({frozenset(pair): pair for pair in pairs}.values())
+
+
+def _kind(variable: object) -> Kind:
+    return "real" if isinstance(variable, Real) else "discrete"
+
+
+def _node(variable: Variable, is_input: bool, observed: bool, summary: np.ndarray | None) -> Node:
+    plates, lines = tuple(variable.plates), ()
+    if summary is not None and isinstance(variable, Discrete):
+        lines = _states(variable, summary.reshape(-1, variable.cardinality).mean(0))
+    elif summary is not None and not plates:
+        lines = _coordinates(summary)
+    kind = "input" if is_input else _kind(variable)
+    return Node(shortened(variable.name, _NAME_LENGTH), kind, observed, tuple(lines), plates)
+
+
+def _states(variable: Discrete, probs: np.ndarray) -> list[Line]:
+    """All the states, or the likeliest of many and then the rest as one."""
+    count = len(probs) if len(probs) <= _MOST_LINES else _MOST_LINES - 1
+    shown = np.sort(np.argsort(-probs, kind="stable")[:count])
+    groups = [(shortened(variable.states[state], _STATE_LENGTH), [state]) for state in shown]
+    if count < len(probs):
+        groups.append(
+            (f"{len(probs) - count:,} more", np.delete(range(len(probs)), shown).tolist())
+        )
+    shares = [
+        (label, probs[states].sum(), np.delete(probs, states).sum()) for label, states in groups
+    ]
+    return [Line(label, _percent(p, rest), float(np.nan_to_num(p))) for label, p, rest in shares]
+
+
+def _percent(share: float, rest: float) -> str:
+    """Rounding never turns a possibility into a certainty."""
+    if share == 0 or rest == 0:
+        return f"{share:.0%}"
+    return "<0.1%" if share < 0.0005 else ">99.9%" if rest < 0.0005 else f"{share:.1%}"
+
+
+def _coordinates(moments: np.ndarray) -> list[Line]:
+    values = [
+        f"{mean:.4g} \u00b1 {math.sqrt(variance):.2g}" if variance > 0 else f"{mean:.4g}"
+        for mean, variance in moments.tolist()
+    ]
+    if len(values) == 1:
+        return [Line("", values[0])]
+    lines = [Line(f"[{place}]", value) for place, value in enumerate(values)]
+    rest = Line(f"{len(lines) - _MOST_LINES + 1:,} more", "")
+    return lines if len(lines) <= _MOST_LINES else [*lines[: _MOST_LINES - 1], rest]
+
+
+def _wrapped(names: Sequence[str]) -> str:
+    text = ", ".join(shortened(name, _NAME_LENGTH) for name in names)
+    return textwrap.fill(text, 24, break_long_words=False, break_on_hyphens=False)

@@ -1,0 +1,1 @@
+"""Forward-backward and Viterbi. `passes.py` is the plain algorithm, and `scaled.py` is fast."""

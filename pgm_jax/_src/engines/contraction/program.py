@@ -1,0 +1,143 @@
+"""Planning a problem: its order, its tree, its tapes and its memory."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from pgm_jax._src.cache import cached
+from pgm_jax._src.engines.contraction.options import Options
+from pgm_jax._src.engines.contraction.problem import ContractionProblem, Leaves
+from pgm_jax._src.engines.contraction.search import Order, find_tree
+from pgm_jax._src.static import Static
+from pgm_jax._src.structure.contraction.circuit import Adjoints, Circuit, adjoints_of, dense_nodes
+from pgm_jax._src.structure.contraction.terms import Sparsity
+from pgm_jax._src.structure.contraction.tree import with_rescaling
+from pgm_jax._src.structure.elimination import elimination_cliques
+from pgm_jax._src.structure.hardware import Hardware
+
+_LOAD = 56
+"""Messages are rescaled after about this many bits of variables and tables."""
+
+
+class Program(Static):
+    """A planned contraction. The tapes are built when first used, so a refusal costs none."""
+
+    def __init__(
+        self, problem: ContractionProblem, order: Order, options: Options, hardware: Hardware
+    ) -> None:
+        super().__init__(problem, order, options, hardware)
+        self.problem, self.memory_budget, self.hardware = problem, options.memory_budget, hardware
+        self.leaves = leaves = Leaves(problem)
+        self.sizes = sizes = problem.graph.cardinalities.tolist()
+        maximized = [] if problem.maximized is None else np.flatnonzero(problem.maximized).tolist()
+        self.maximized = set(maximized).intersection(leaves.variables)
+        self.summed = set(leaves.variables) - self.maximized
+        stages = [sorted(stage) for stage in (self.summed, self.maximized) if stage] or [[]]
+        self.order, tree = find_tree(leaves, sizes, stages, order, options)
+        self.tree = with_rescaling(tree, self._loads(), sizes, _LOAD)
+        self.largest = max(tree.terms(sizes))
+        self._adjoints: dict[tuple[tuple[int, ...] | range, bool], Adjoints] = {}
+
+    @functools.cached_property
+    def width(self) -> int:
+        """The induced width of `order`."""
+        return max(map(len, elimination_cliques(self.leaves.scopes, self.order)), default=1) - 1
+
+    @functools.cached_property
+    def sparsity(self) -> Sparsity:
+        # With no room for the largest table, the zeros are not worth the time to find.
+        supports = self.leaves.supports
+        hopeless = 4 * self.largest > self.memory_budget and self.largest > 2**24
+        return Sparsity(self.tree, self.sizes, [None] * len(supports) if hopeless else supports)
+
+    @functools.cached_property
+    def dense(self) -> list[int]:
+        return dense_nodes(self.sparsity)
+
+    @functools.cached_property
+    def circuit(self) -> Circuit:
+        if self.problem.maximized is None:
+            nodes: set[int] = set()
+        elif not self.summed:
+            nodes = set(range(len(self.tree.scopes)))
+        else:
+            nodes = self.tree.above(self.leaves.of_scope[v,] for v in self.maximized)
+        return Circuit(self.sparsity, self.dense, nodes, self.hardware, len(self.leaves.shared))
+
+    def adjoints(self, leaves: tuple[int, ...] | range, *, whole: bool) -> Adjoints:
+        """The downward pass to these leaves."""
+        if (leaves, whole) not in self._adjoints:
+            self._adjoints[leaves, whole] = adjoints_of(self.circuit, leaves, whole=whole)
+        return self._adjoints[leaves, whole]
+
+    @functools.cached_property
+    def cost(self) -> int:
+        """The multiply-adds of an upward and a downward pass, over all the slices."""
+        counts, dense_counts = self.sparsity.counts, self.sparsity.dense_counts
+        terms = sum(counts) + sum(dense_counts[node] - counts[node] for node in self.dense)
+        return 3 * terms * math.prod(self.sizes[variable] for variable in self.problem.looped)
+
+    @functools.cached_property
+    def log_gain(self) -> float:
+        """A bound on the log of the sum's derivative in any entry, if no leaf is above one."""
+        own = {source.scope[-1] for source in self.leaves.shared if source.conditional}
+        free = (v for v in self.leaves.variables if v not in own)
+        return sum(math.log(self.sizes[variable]) for variable in free)
+
+    def tile(self, rows: int, itemsize: int) -> int:
+        """How many rows to work on at once: enough to vectorise, and few enough for the cache."""
+        kept, step = (itemsize * entries for entries in self._row_entries)
+        hardware, (fewest, most) = self.hardware, self.hardware.tile_rows
+        tile = min(max(hardware.cache // kept, fewest), most, hardware.tile_bytes // kept)
+        tile = min(tile, (self.memory_budget - self._fixed_bytes) // (kept + step))
+        return max(min(rows, _power_of_two(tile)), 1)
+
+    def chunk(self, itemsize: int) -> int:
+        """How many of a tile's rows the dense steps take at once, if they cannot take them all."""
+        entries = sum(math.prod(self.sparsity.shapes[node]) for node in self.dense)
+        return _power_of_two(self.hardware.cache // (4 * itemsize * entries + 1))
+
+    def bytes(self, rows: int, itemsize: int) -> int:
+        """The working memory for this many rows."""
+        return self._fixed_bytes + itemsize * sum(self._row_entries) * self.tile(rows, itemsize)
+
+    @functools.cached_property
+    def _row_entries(self) -> tuple[int, int]:
+        """Every table and its adjoint with the tape's partial sums, and the largest dense step."""
+        sparsity, children = self.sparsity, self.tree.children
+        whole = {part for node in self.dense for part in (node, *children[node])}
+        tables = sum(
+            math.prod(shape) if node in whole else sparsity.count(node)
+            for node, shape in enumerate(sparsity.shapes)
+        )
+        step = max((sparsity.dense_counts[node] for node in self.dense), default=0)
+        return 2 * tables + self._taped_terms + 1, step
+
+    @functools.cached_property
+    def _taped_terms(self) -> int:
+        counts = self.sparsity.counts
+        return sum(counts) - sum(counts[node] for node in self.dense)
+
+    @property
+    def _fixed_bytes(self) -> int:
+        """Two indices a term, in three passes, and half as much again for padding."""
+        return 36 * self._taped_terms
+
+    def _loads(self) -> list[float]:
+        leaves = self.leaves
+
+        def bits(variables: Sequence[int]) -> float:
+            return sum(math.log2(self.sizes[variable]) for variable in variables)
+
+        loads = [1 + bits(source.columns) for source in leaves.sources]
+        loads += [bits([variable]) for variable in leaves.indicators]
+        return loads + [bits(scope) for scope in leaves.units]
+
+
+program_for = cached(Program)
+
+
+def _power_of_two(most: int) -> int:
+    return 2 ** (max(most, 1).bit_length() - 1)

@@ -1,0 +1,82 @@
+"""What every engine for factor graphs provides.
+
+On the host, an `Engine` plans a `Job` from structure alone. Under `jit`, the job runs on the
+lowered factors and the rows of evidence, and gives an `Answer`.
+"""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, final
+
+import equinox as eqx
+from jaxtyping import Array, Int
+
+from pgm_jax._src.data.evidence import ObservationPattern
+from pgm_jax._src.lowering.lowered import Lowered
+from pgm_jax._src.lowering.query import Key, Query, Tables
+from pgm_jax._src.messages import in_bytes
+from pgm_jax._src.printing import Printable
+from pgm_jax._src.structure.factor_graph import FactorGraph
+
+
+class Answer(NamedTuple):
+    """What an engine finds. Each array leads with the batch, and draws with their shape before it.
+
+    Attributes:
+        log_total: The log-partition or, for a mode, its score. Draws have none.
+        ok: False in a row that is impossible, or in which the engine did not converge.
+        tables: The marginals and joints, laid out as `Job.layout` says.
+        states: The indices of a mode or of draws, with a column for each Discrete variable.
+        state: What resumes an iteration.
+        diagnostics: Further fields of the `Posterior`, by name.
+    """
+
+    log_total: Any = None
+    ok: Any = None
+    tables: Any = None
+    states: Any = None
+    state: Any = None
+    diagnostics: dict[str, Array] | None = None
+
+
+class Job(eqx.Module):
+    """A planned question. Its static fields key the compiled code, and its arrays are data."""
+
+    layout: eqx.AbstractVar[Tables | None]
+    """The tables that it finds, which may be more than were asked for."""
+
+    @abc.abstractmethod
+    def run(self, lowered: Lowered, indices: Int[Array, "*batch columns"], key: Key) -> Answer:
+        """Answer each row of state indices, in which -1 is missing."""
+
+
+Engine = Callable[[FactorGraph, ObservationPattern, Query, tuple[int, ...]], Job]
+"""Plans a query about Discrete variables, given the pattern and the batch shape of the evidence."""
+
+
+@final
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Plan(Printable):
+    """What exact inference will do, found from structure alone.
+
+    Attributes:
+        order: The variables in the order in which they are eliminated. Those that the evidence
+            slices out, or that cannot affect the answer, are not in it.
+        width: The induced width of that order.
+        cost: The multiply-adds for the marginals of one row, after zeros are pruned.
+        bytes: The working memory for this batch. It stops growing once the batch fills a tile.
+        sliced: The variables whose states are looped over, to fit the memory budget.
+    """
+
+    order: tuple[str, ...]
+    width: int
+    cost: int
+    bytes: int
+    sliced: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return (
+            f"Plan({len(self.order):,} variables eliminated, width {self.width}, "
+            f"{self.cost:,} operations a row, {in_bytes(self.bytes)})"
+        )

@@ -1,0 +1,1 @@
+"""Samplers of factor graphs, and the diagnostics of Markov chains. Read `gibbs.py` first."""

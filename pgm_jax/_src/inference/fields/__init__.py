@@ -1,1 +1,0 @@
-"""Approximate solvers that work locally on a factor graph, at any treewidth."""

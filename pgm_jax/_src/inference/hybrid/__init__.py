@@ -1,1 +1,0 @@
-"""Exact inference in networks with Real variables, inputs or CPDs that are not tables."""

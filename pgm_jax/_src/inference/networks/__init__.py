@@ -1,0 +1,1 @@
+"""Solving Bayesian and Markov networks. Read `factors.py` first."""

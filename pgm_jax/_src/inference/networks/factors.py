@@ -1,0 +1,168 @@
+"""Solving a network on its factors: lower, plan, run and lift.
+
+`pose` chooses how to lower the network, which needs its structure alone. `solve` has an engine plan
+the job on the host. Then one compiled function lowers the parameters and the evidence to arrays,
+runs the job, and lifts its answer back to the network's own variables.
+"""
+
+import abc
+import dataclasses
+import functools
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, final
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from pgm_jax._src.data.encoding import any_pattern
+from pgm_jax._src.data.evidence import Evidence, ObservationPattern
+from pgm_jax._src.data.states import MISSING
+from pgm_jax._src.engines.interface import Answer, Engine, Job
+from pgm_jax._src.inference.beliefs import Marginals
+from pgm_jax._src.inference.solver import Solution, Solver
+from pgm_jax._src.lowering.lowered import Lowered
+from pgm_jax._src.lowering.networks import graph_of, lower
+from pgm_jax._src.lowering.patterns import pattern_of_mode
+from pgm_jax._src.lowering.query import Key, Query, Tables, Task, tables
+from pgm_jax._src.model.base import FactorModel, Model
+from pgm_jax._src.model.bayesian_network import Network
+from pgm_jax._src.numerics.arrays import where_ok
+from pgm_jax._src.structure.factor_graph import FactorGraph
+
+N = TypeVar("N", bound=Network)
+
+
+class Lowering(abc.ABC, Generic[N]):
+    """From a network to factors, and from an engine's answer back. It keys the compiled code."""
+
+    @abc.abstractmethod
+    def lower(self, model: N, evidence: Evidence) -> tuple[Lowered, Any]:
+        """The factors, and whatever else of that work `lift` can use."""
+
+    def engine_key(self, key: Key) -> Key:
+        """The engine's share of the random numbers."""
+        return key
+
+    @abc.abstractmethod
+    def lift(self, model: N, evidence: Evidence, run: "Run", key: Key) -> Solution:
+        """The solution in the network's own variables."""
+
+    @abc.abstractmethod
+    def finish(self, model: N, problem: "Problem", solution: Solution) -> Solution:
+        """What is left to do outside the compiled code."""
+
+
+class Problem(NamedTuple):
+    """A query about a network, as an engine is to see it.
+
+    Attributes:
+        lowering: How to get the factors.
+        graph: Their structure.
+        pattern: What the evidence is known to observe.
+        query: The question about the Discrete variables, or None if there is none.
+        evidence: As the compiled code is given it.
+    """
+
+    lowering: Lowering
+    graph: FactorGraph
+    pattern: ObservationPattern
+    query: Query | None
+    evidence: Evidence
+
+
+class Run(NamedTuple):
+    """What a job was given and what it found. Without a job, the answer is empty."""
+
+    lowered: Lowered
+    byproducts: Any
+    layout: Tables | None
+    answer: Answer
+
+
+def solve(engine: Engine, problem: Problem, model: Network, key: Key) -> Solution:
+    """Plan on the host, and then run."""
+    lowering, graph, pattern, query, evidence = problem
+    job = None if query is None else engine(graph, pattern, query, evidence.batch_shape)
+    return lowering.finish(model, problem, _run(lowering, job, model, evidence, key))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _run(
+    lowering: Lowering, job: Job | None, model: Network, evidence: Evidence, key: Key
+) -> Solution:
+    # XLA would spend seconds folding the parameters of a model that the caller closed over.
+    model = lax.optimization_barrier(model)
+    lowered, byproducts = lowering.lower(model, evidence)
+    if job is None:
+        return lowering.lift(model, evidence, Run(lowered, byproducts, None, Answer()), key)
+    answer = job.run(lowered, evidence.index_array, lowering.engine_key(key))
+    return lowering.lift(model, evidence, Run(lowered, byproducts, job.layout, answer), key)
+
+
+def pose(model: Network, evidence: Evidence, query: Query) -> Problem:
+    """The problem of a network whose hidden variables are all Discrete."""
+    pattern, schema = evidence.pattern, model.schema
+    if not schema.reals and not model.inputs:
+        # Once the job is planned, which variables are observed must not key the compiled code.
+        evidence = Evidence(any_pattern(schema), evidence.index_array, {}, evidence.log_likelihood)
+    lowering = Factors(total_only=query.task is Task.LOG_PARTITION)
+    return Problem(lowering, graph_of(model, evidence), pattern, query, evidence)
+
+
+@final
+@dataclasses.dataclass(frozen=True)
+class Factors(Lowering[Network]):
+    """The engine's variables are the network's own, so there is little to lift."""
+
+    total_only: bool
+
+    def lower(self, model: Network, evidence: Evidence) -> tuple[Lowered, None]:
+        return lower(model, evidence), None
+
+    def lift(self, model: Network, evidence: Evidence, run: Run, key: Key) -> Solution:
+        answer, belief, values = run.answer, None, None
+        if self.total_only:
+            return Solution(answer.log_total)
+        if answer.states is None:
+            assert run.layout is not None
+            belief = Marginals(run.layout, answer.tables)
+        else:
+            draws = answer.states.shape[: answer.states.ndim - evidence.index_array.ndim]
+            reals = {n: jnp.broadcast_to(x, draws + x.shape) for n, x in evidence.reals.items()}
+            reals = where_ok((answer.states != MISSING).any(-1), reals)
+            values = Evidence(any_pattern(model.schema), answer.states, reals, _ok=answer.ok)
+        return Solution(
+            answer.log_total, answer.ok, belief, values, answer.state, None, answer.diagnostics
+        )
+
+    def finish(self, model: Network, problem: Problem, solution: Solution) -> Solution:
+        """Queries that share compiled code differ in what they show."""
+        query, pattern = problem.query, problem.pattern
+        assert query is not None
+        if query.task is Task.MARGINALS:
+            layout = tables(pattern.schema, query.wanted, query.joint)
+            return solution._replace(belief=solution.belief.narrowed(layout))
+        if query.task is Task.MODE and query.wanted is not None:
+            keys = pattern_of_mode(pattern, query.wanted)
+            return solution._replace(values=dataclasses.replace(solution.values, pattern=keys))
+        return solution
+
+
+class FactorSolver(Solver[Network]):
+    """A solver for networks that is an engine on their factors."""
+
+    _gives_statistics: ClassVar[bool] = True
+    """Whether the engine serves `Task.FACTOR_MARGINALS`."""
+
+    @abc.abstractmethod
+    def _job(
+        self, graph: FactorGraph, pattern: ObservationPattern, query: Query, batch: tuple[int, ...]
+    ) -> Job:
+        """The `Engine`."""
+
+    def _check_model(self, model: Model) -> None:
+        if not isinstance(model, FactorModel):
+            raise ValueError(
+                f"{type(self).__name__} cannot solve a {type(model).__name__}. Leave the solver "
+                "out, or use model.unroll(length)."
+            )

@@ -1,1 +1,0 @@
-"""Exact inference on networks with plates."""

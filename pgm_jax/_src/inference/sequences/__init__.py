@@ -1,0 +1,1 @@
+"""Solving dynamic networks. Read `solver.py` first."""

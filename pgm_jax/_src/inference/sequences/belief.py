@@ -1,0 +1,205 @@
+"""A posterior over sequences, which works out each answer when it is asked for."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from pgm_jax._src.data.evidence import Evidence
+from pgm_jax._src.data.ragged import steps_only
+from pgm_jax._src.data.variables import PREVIOUS, Discrete, Variable, repeated
+from pgm_jax._src.inference.beliefs import Belief
+from pgm_jax._src.inference.sequences.state import FilterState, flattened
+from pgm_jax._src.lowering.query import When
+from pgm_jax._src.lowering.sequences.steps import Steps, steps_of
+from pgm_jax._src.messages import listed
+from pgm_jax._src.model.dynamic.network import DynamicNetwork
+from pgm_jax._src.model.dynamic.template import Template, current
+from pgm_jax._src.numerics import wide_range
+from pgm_jax._src.numerics.arrays import masked
+from pgm_jax._src.numerics.sharding import Split, on_shards, split_of
+
+
+class Question(NamedTuple):
+    """What a solver needs to answer one. `found` is what its pass over the sequences returned."""
+
+    model: DynamicNetwork
+    steps: Steps
+    start: Any
+    found: Any
+    when: When
+
+
+Hook = Callable[[Any, Question, tuple[str, ...]], Any]
+"""Has a `SequenceSolver` answer for some variables, with the axes `(time, batch, ...)`."""
+
+
+def _probs(solver: Any, question: Question, names: tuple[str, ...]) -> Array:
+    return solver._probs(question, names)
+
+
+def _wide_probs(solver: Any, question: Question, names: tuple[str, ...]) -> Array:
+    return solver._wide_probs(question, names)
+
+
+def _moments(solver: Any, question: Question, names: tuple[str, ...]) -> tuple[Array, Array]:
+    return solver._moments(question, names)
+
+
+@final
+class SequenceBelief(Belief):
+    """The result of one pass, from which the marginals of any variable follow.
+
+    A vocabulary of emitted symbols can be far larger than the states, so nothing is computed for a
+    variable until it is named. Padding is zero, and a sequence that is not `sound` is NaN. The
+    arrays of `evidence`, `start`, `found` and `sound` lead with the `rank` batch axes.
+    """
+
+    solver: Any
+    model: DynamicNetwork
+    evidence: Evidence
+    start: FilterState | None
+    found: Any
+    sound: Bool[Array, " *batch"]
+    rank: int = eqx.field(static=True)
+    when: When = eqx.field(static=True)
+    query: tuple[str, ...] | None = eqx.field(static=True)
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        names = self.query
+        return self.model.variables if names is None else tuple(map(self.model.variable, names))
+
+    @property
+    def lengths(self) -> Array | None:
+        return self.evidence.lengths
+
+    def without_padding(self, ask: Callable[[Belief], Any]) -> Any:
+        return jax.tree.map(lambda array: steps_only(array, np.asarray(self.lengths)), ask(self))
+
+    def probs(self, names: tuple[str, ...]) -> Array:
+        return self._table(names, _probs)
+
+    def log_probs(self, names: tuple[str, ...]) -> Array:
+        return wide_range.to_logs(self._table(names, _wide_probs))
+
+    def _table(self, names: tuple[str, ...], hook: Hook) -> Array:
+        schema = self.model.schema
+        if not names:
+            if self.query is not None:
+                raise ValueError("After query=, name the variable: probs(name).")
+            if not schema.discrete:
+                raise ValueError("Every variable is Real. Use mean(name) and cov(name).")
+            return jnp.concatenate([self._table((name,), hook) for name in schema.columns], -1)
+        check_names(self.model.template, names)
+        for name in names:
+            schema.column(current(name))
+        return _answer(self, self._split, hook, names)
+
+    def mean(self, name: str) -> Array:
+        return self._moment(name, 0)
+
+    def cov(self, name: str, *others: str) -> Array:
+        if not others:
+            return self._moment(name, 1)
+        names, template = (name, *others), self.model.template
+        check_names(template, names)
+        if any(isinstance(template.variable(own), Discrete) for own in names):
+            raise ValueError(f"A joint covariance is of Real variables, not {listed(names)}.")
+        return _answer(self, self._split, _moments, names, 1)
+
+    def expectation(self, f: Callable[..., Any], names: tuple[str, ...]) -> Any:
+        if not names:
+            raise ValueError("Name the variables that f takes: expectation(f, 'a', 'b').")
+        check_names(self.model.template, names)
+
+        def mean_of_f(solver: Any, question: Question, names: tuple[str, ...]) -> Any:
+            return solver._expectation(question, names, f)
+
+        return _mapped(self, self._split, lambda own: _asked(own, mean_of_f, names))
+
+    @property
+    def _split(self) -> Split | None:
+        plain = self.sound.ndim == self.rank
+        return split_of(self.evidence, self.sound.shape) if plain else None
+
+    def _moment(self, name: str, order: int) -> Array:
+        check_names(self.model.template, (name,))
+        variable = self.model.template.variable(name)
+        if not isinstance(variable, Discrete):
+            moment, rank = (
+                _answer(self, self._split, _moments, (name,), order),
+                len(variable.shape),
+            )
+            square = (*moment.shape[: -2 * rank], variable.size, variable.size)
+            return moment.reshape(square) if order and rank > 1 else moment
+        probs, states = self.probs((name,)), jnp.arange(variable.cardinality)
+        mean = jnp.sum(probs * states, -1)
+        return jnp.sum(probs * (states - mean[..., None]) ** 2, -1) if order else mean
+
+
+def check_names(template: Template, names: tuple[str, ...]) -> None:
+    """Refuse names that are not those of distinct variables of a step."""
+    if twice := repeated(names):
+        raise ValueError(f"A joint needs distinct variables, but has {listed(twice)} twice.")
+    for name in names:
+        variable = template.schema[current(name)]
+        if name.endswith(PREVIOUS) and variable not in template.carried:
+            raise ValueError(
+                f"Nothing depends on {name!r}, so it is no part of a step. The earlier variables "
+                f"are {listed(v.prev.name for v in template.carried)}."
+            )
+
+
+def batch_first(array: Array, batch_shape: tuple[int, ...]) -> Array:
+    """From `(time, batch, ...)` to the axes of the evidence."""
+    return array.swapaxes(0, 1).reshape(*batch_shape, len(array), *array.shape[2:])
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
+def _answer(
+    belief: SequenceBelief,
+    split: Split | None,
+    hook: Hook,
+    names: tuple[str, ...],
+    part: int | None = None,
+) -> Array:
+    answer = _mapped(belief, split, lambda belief: _asked(belief, hook, names))
+    return answer if part is None else answer[part]
+
+
+def _mapped(
+    belief: SequenceBelief, split: Split | None, ask: Callable[[SequenceBelief], Any]
+) -> Any:
+    """Ask on each device, or along the further leading axes that `vmap` or `scan` has added."""
+
+    def on_device(shared: tuple[Any, Any], rows: SequenceBelief, _: Any) -> Any:
+        return ask(dataclasses.replace(rows, solver=shared[0], model=shared[1]))
+
+    if split is not None:
+        rows = dataclasses.replace(belief, solver=None, model=None)
+        return on_shards(split, on_device, (belief.solver, belief.model), rows)
+    for _ in range(belief.sound.ndim - belief.rank):
+        ask = jax.vmap(ask)
+    return ask(belief)
+
+
+def _asked(belief: SequenceBelief, hook: Hook, names: tuple[str, ...]) -> Any:
+    model, (start, found) = belief.model, flattened((belief.start, belief.found), belief.rank)
+    steps = steps_of(model.template, belief.evidence, start and start._last)
+    question = Question(model, steps, start and start._belief, found, belief.when)
+    # There is one pair fewer than there are steps.
+    first = 1 if any(name.endswith(PREVIOUS) for name in names) else 0
+
+    def shaped(array: Array) -> Array:
+        array = batch_first(array[first:], belief.evidence.batch_shape)
+        array = masked(batch_first(steps.active[first:], belief.evidence.batch_shape), array, 0)
+        return masked(belief.sound, array, jnp.nan)
+
+    return jax.tree.map(shaped, hook(belief.solver, question, names))

@@ -1,0 +1,245 @@
+"""The forward-backward algorithm, for any number of discrete variables a slice."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from pgm_jax._src.data.evidence import Evidence
+from pgm_jax._src.data.variables import Real
+from pgm_jax._src.engines.chain import passes, scaled
+from pgm_jax._src.engines.chain.decoding import decode
+from pgm_jax._src.engines.contraction.options import DEFAULT_MEMORY_BUDGET, checked_options
+from pgm_jax._src.engines.interface import Plan
+from pgm_jax._src.errors import IntractableError
+from pgm_jax._src.inference.beliefs import table_expectation
+from pgm_jax._src.inference.obstacles import Obstacle
+from pgm_jax._src.inference.sequences import emissions
+from pgm_jax._src.inference.sequences.belief import Question
+from pgm_jax._src.inference.sequences.chain_planning import (
+    check_reals,
+    gaps_in_real_parents,
+    plan_of,
+)
+from pgm_jax._src.inference.sequences.solver import Draw, Pass, SequenceSolver
+from pgm_jax._src.lowering.query import Key, WantedNames
+from pgm_jax._src.lowering.sequences.ancestral import at_peaks, completed
+from pgm_jax._src.lowering.sequences.chain import (
+    Chain,
+    best_values,
+    chain_of,
+    hidden_names,
+    linear_parents,
+)
+from pgm_jax._src.lowering.sequences.steps import Steps, Values
+from pgm_jax._src.messages import listed
+from pgm_jax._src.model.dynamic.network import DynamicNetwork
+from pgm_jax._src.model.dynamic.template import current
+from pgm_jax._src.numerics import wide_range
+from pgm_jax._src.numerics.arrays import masked
+
+
+@final
+class ForwardBackward(SequenceSolver):
+    """Exact inference in a `DynamicNetwork` whose hidden variables are discrete. It is the default.
+
+    Time and memory are linear in the length. Several hidden variables are eliminated one at a time
+    within a slice. Results never underflow, and are differentiable to any order.
+
+    Args:
+        parallel: Use associative scans, whose depth is logarithmic in the length. They do more
+            work, cubic in the joint states of a slice, so they are for accelerators.
+        memory_budget: The bytes of working memory past which `IntractableError` is raised.
+
+    >>> z = pgm.Discrete("z", 2)
+    >>> chain = pgm.DynamicNetwork([pgm.Table(z)], [pgm.Table(z, [z.prev], probs=np.eye(2))])
+    >>> soft = chain.encode(log_likelihood={"z": [[0, -1]] * 120 + [[-1, 0]] * 240})
+    >>> round(float(pgm.log_prob(chain, soft, pgm.ForwardBackward())), 3)
+    -120.693
+    """
+
+    parallel: bool = eqx.field(static=True)
+    memory_budget: int = eqx.field(static=True)
+
+    def __init__(
+        self, *, parallel: bool = False, memory_budget: float = DEFAULT_MEMORY_BUDGET
+    ) -> None:
+        self.parallel = bool(parallel)
+        self.memory_budget = checked_options("search", 0, memory_budget).memory_budget
+
+    def _plan(self, model: DynamicNetwork, evidence: Evidence | None, wanted: WantedNames) -> Plan:
+        return self._planned(model, self._evidence_to_plan(model, evidence), filtering=False)
+
+    def _planned(self, model: DynamicNetwork, evidence: Evidence, *, filtering: bool) -> Plan:
+        keys = evidence.pattern
+        promised = frozenset(() if filtering else keys.names(keys.observed))
+        size = evidence.index_array.shape[-2], math.prod(evidence.batch_shape)
+        soft = tuple(evidence.log_likelihood)
+        return plan_of(model.template, promised, soft, size, self.parallel, self.memory_budget)
+
+    def _check(
+        self, model: DynamicNetwork, evidence: Evidence, key: Key, *, filtering: bool
+    ) -> None:
+        check_reals(model.template, evidence)
+        self._planned(model, evidence, filtering=filtering)
+
+    def _obstacles(
+        self, model: DynamicNetwork, evidence: Evidence, state: Any
+    ) -> Iterator[Obstacle]:
+        yield from super()._obstacles(model, evidence, state)
+        yield from gaps_in_real_parents(model, evidence, state)
+
+    def _reduced(self, chain: Chain) -> Chain | None:
+        return None if self.parallel else scaled.reduced(chain)
+
+    def _total(self, chain: Chain) -> Array:
+        """The log-likelihoods, whose gradient in a factor is its expected count."""
+        if simple := self._reduced(chain):
+            return _if_valid(chain, scaled.log_partition(simple))
+        return _if_valid(chain, passes.forward(chain, parallel=self.parallel)[1])
+
+    def _messages(self, chain: Chain) -> tuple[Array, Array]:
+        simple = self._reduced(chain)
+        found = scaled.filtered(simple) if simple else passes.forward(chain, parallel=self.parallel)
+        return found[0], _if_valid(chain, found[1])
+
+    def _score(self, model: DynamicNetwork, steps: Steps, key: Key) -> Array:
+        return self._total(chain_of(model, steps))
+
+    def _smooth(self, model: DynamicNetwork, steps: Steps, key: Key) -> Pass:
+        chain = chain_of(model, steps)
+        simple = self._reduced(chain)
+        found = (
+            scaled.smoothed(simple) if simple else passes.smoothed(chain, parallel=self.parallel)
+        )
+        return Pass(_if_valid(chain, found[1]), found[0].swapaxes(0, 1))
+
+    def _forward(self, model: DynamicNetwork, steps: Steps, start: Any, key: Key) -> Pass:
+        chain = chain_of(model, _without_observed(steps), _batch_last(start))
+        messages, log_partition = self._messages(chain)
+        found = jnp.moveaxis(messages, -1, 0)
+        return Pass(log_partition, found, steps.at_end(found.swapaxes(0, 1), start))
+
+    def _draw(
+        self, model: DynamicNetwork, steps: Steps, common: PRNGKeyArray, key: PRNGKeyArray
+    ) -> Draw:
+        chain, (hidden, rest) = chain_of(model, steps), jax.random.split(key)
+        messages, log_partition = self._messages(chain)
+        path = decode(chain, messages, (), hidden, parallel=self.parallel)
+        return Draw(completed(model, steps.with_values(path), rest), log_partition)
+
+    def _best(self, model: DynamicNetwork, steps: Steps, over: WantedNames) -> tuple[Values, Array]:
+        template = model.template
+        hidden = hidden_names(template, steps.observed, steps.soft, over or ())
+        chosen = tuple(name for name in hidden if over is None or name in over)
+        leaves = [
+            rule.child.name for rule in template.later if not template.has_children(rule.child.name)
+        ]
+        peaked = [name for name in leaves if name not in hidden and (over is None or name in over)]
+        read = linear_parents(model)
+        read = read if over is None or set(read) <= set(over) else ()
+        peaked += read
+        chain = chain_of(model, steps, keep=chosen, peaked=peaked)
+        parents = [
+            p.name
+            for r in (*template.first, *template.later)
+            if r.child.name in peaked
+            for p in r.parents
+        ]
+        needed = {*chain.interface, *map(current, parents)}
+        if summed := [name for name in hidden if name in needed and name not in chosen]:
+            raise IntractableError(
+                f"With {listed(summed)} summed out, the mode cannot be found step by step. Add it "
+                "to over=, promise it with model.encode(..., observed=), or use model.unroll(n)."
+            )
+        maximized = frozenset(chosen + chain.earlier)
+        messages, score = passes.forward(chain, maximized, parallel=self.parallel)
+        path = decode(chain, messages, maximized, None, parallel=self.parallel)
+        if read:
+            path |= at_peaks(model, steps.with_values(path), read)
+        steps, first = steps.with_values(path), {rule.child.name: rule for rule in template.first}
+        for rule in template.later:
+            if (name := rule.child.name) in peaked and name not in read:
+                start = best_values(model, first[name], steps, hidden)[0]
+                path[name] = best_values(model, rule, steps, hidden).at[0].set(start)
+        return path, _if_valid(chain, score)
+
+    def _probs(self, question: Question, names: tuple[str, ...]) -> Array:
+        chain, found, when = _chain_for(question, names), question.found, question.when
+        if when != "predicted" and set(names) <= set(chain.interface):
+            probs = found if when == "smoothed" else jnp.exp(found)
+            axes = [chain.interface.index(name) + 2 for name in names]
+            return jnp.einsum(probs, list(range(probs.ndim)), [1, 0, *axes])
+        found = jnp.moveaxis(found, 0, -1)
+        if when != "smoothed":
+            return jnp.exp(_log_marginals(question, names, found, None))
+        filtered = self._messages(chain_of(question.model, question.steps))[0]
+        return jnp.exp(_log_marginals(question, names, filtered, wide_range.to_logs(found)))
+
+    def _wide_probs(self, question: Question, names: tuple[str, ...]) -> Array:
+        """The fast passes lose what is below the smallest float, so these run in log space."""
+        model, steps, start, _, when = question
+        steps = steps if when == "smoothed" else _without_observed(steps)
+        chain, smoothed = chain_of(model, steps, _batch_last(start)), None
+        filtered, _ = passes.forward(chain, parallel=self.parallel)
+        if when == "smoothed":
+            smoothed = jnp.moveaxis(passes.log_smoothed(chain, parallel=self.parallel)[0], 1, -1)
+        return wide_range.from_logs(_log_marginals(question, names, filtered, smoothed))
+
+    def _moments(self, question: Question, names: tuple[str, ...]) -> tuple[Array, Array]:
+        name, *others = names
+        if others:
+            raise ValueError(
+                f"ForwardBackward has no joint covariance of {listed(names)}. Ask for each alone, "
+                "or take that of the draws of sample."
+            )
+        return emissions.moments(question, name, self._probs)
+
+    def _expectation(
+        self, question: Question, names: tuple[str, ...], f: Callable[..., Any]
+    ) -> Any:
+        template = question.model.template
+        if reals := [name for name in names if isinstance(template.variable(name), Real)]:
+            raise ValueError(
+                f"ForwardBackward has only the mean and cov of {listed(reals)}. For any other "
+                "expectation, average over the draws of sample."
+            )
+        return table_expectation(self._probs(question, names), len(names), f)
+
+
+def _chain_for(question: Question, names: tuple[str, ...]) -> Chain:
+    """The factors of each step that the question may use, with these variables kept."""
+    model, steps, start, _, when = question
+    steps = steps if when == "smoothed" else _without_observed(steps)
+    seen = steps.unobserved(model.template) if when == "predicted" else steps
+    return chain_of(model, seen, _batch_last(start), keep=names)
+
+
+def _log_marginals(
+    question: Question, names: tuple[str, ...], filtered: Array, smoothed: Array | None
+) -> Array:
+    """`(time, batch, *states)`, from the logs of the beliefs `(time, *interface, batch)`."""
+    chain, schema = _chain_for(question, names), question.model.schema
+    after = None if smoothed is None else smoothed - jnp.where(filtered == -jnp.inf, 0, filtered)
+    logs = jnp.moveaxis(passes.log_marginals(chain, names, filtered, after), -1, 1)
+    sizes = [schema.cardinalities[schema.column(current(name))] for name in names]
+    logs = jnp.broadcast_to(logs, (*question.steps.active.shape, *sizes))
+    return masked(chain.valid[None], logs, jnp.nan)
+
+
+def _if_valid(chain: Chain, score: Array) -> Array:
+    return jnp.where(chain.valid, score, -jnp.inf)
+
+
+def _without_observed(steps: Steps) -> Steps:
+    """A filter's state must not depend on what one piece of the evidence promises."""
+    return dataclasses.replace(steps, observed=frozenset())
+
+
+def _batch_last(message: Array | None) -> Array | None:
+    return None if message is None else jnp.moveaxis(message, 0, -1)

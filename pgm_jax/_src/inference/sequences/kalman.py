@@ -1,0 +1,302 @@
+"""The Kalman filter and smoother."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from pgm_jax._src.data.evidence import Evidence
+from pgm_jax._src.data.variables import PREVIOUS, names_of
+from pgm_jax._src.engines.interface import Plan
+from pgm_jax._src.engines.kalman import linear, nonlinear, smoothing
+from pgm_jax._src.engines.kalman.roots import product, square_root
+from pgm_jax._src.engines.kalman.update import Track, log_likelihoods
+from pgm_jax._src.engines.recurrences import total
+from pgm_jax._src.errors import IntractableError
+from pgm_jax._src.inference.sequences.belief import Question
+from pgm_jax._src.inference.sequences.solver import Draw, Pass, SequenceSolver
+from pgm_jax._src.lowering.query import Key, WantedNames, When
+from pgm_jax._src.lowering.sequences.gaussian import (
+    Vectors,
+    forms_of,
+    joined,
+    parted,
+    places,
+    size_of,
+    state_space,
+    vectors_of,
+)
+from pgm_jax._src.lowering.sequences.steps import Steps, Values, missing, without_gaps
+from pgm_jax._src.messages import listed
+from pgm_jax._src.model.dynamic.network import DynamicNetwork
+from pgm_jax._src.model.dynamic.template import current
+from pgm_jax._src.numerics.arrays import concrete
+from pgm_jax._src.numerics.device import hardware, map_batches
+from pgm_jax._src.numerics.gaussian import quadrature
+
+_LINEARIZATIONS = (None, "extended", "unscented")
+
+
+@final
+class Kalman(SequenceSolver):
+    """Filtering and smoothing in a `DynamicNetwork` of Gaussian variables.
+
+    It is exact, and the default, if they are linear. Covariances are held as square roots, so they
+    may be singular or diffuse in float32. Any coordinate of any variable may be observed or
+    missing. A step's cost is cubic in the coordinates of a slice, and sequences with the same gaps
+    share that part. All results are differentiable.
+
+    Args:
+        linearization: For `Neural` steps: `"extended"` takes each one's Jacobian at the mean, and
+            `"unscented"` a regression on sigma points. Both are approximate, and refuse a
+            noise that depends on the hidden state.
+        parallel: Use associative scans, whose depth is logarithmic in the length, for accelerators.
+
+    >>> walk = pgm.models.linear_dynamical_system([[1.0]], [[1.0]], initial_mean=[100.0])
+    >>> round(float(pgm.log_prob(walk, {"y": [[100.0], [101.0]]}, pgm.Kalman())), 4)
+    -2.8426
+    """
+
+    linearization: str | None = eqx.field(static=True)
+    parallel: bool = eqx.field(static=True)
+
+    def __init__(self, *, linearization: str | None = None, parallel: bool = False) -> None:
+        if linearization not in _LINEARIZATIONS:
+            raise ValueError(
+                f"linearization is one of {listed(_LINEARIZATIONS)}, not {linearization!r}."
+            )
+        if linearization and parallel:
+            raise ValueError(f"The {linearization} filter is sequential. Leave parallel=True out.")
+        self.linearization, self.parallel = linearization, bool(parallel)
+
+    def _check(
+        self, model: DynamicNetwork, evidence: Evidence, key: Key, *, filtering: bool
+    ) -> None:
+        forms = forms_of(model)
+        if forms.other:
+            raise ValueError(
+                f"Kalman needs Gaussian variables, unlike {listed(forms.other)}. A discrete one "
+                "that is always observed can be an input. Otherwise use ParticleFilter()."
+            )
+        if forms.nonlinear and not self.linearization:
+            raise IntractableError(
+                f"{listed(forms.nonlinear)} is not linear in its parents, so there is no exact "
+                "answer. Use Kalman(linearization='extended') or 'unscented', or ParticleFilter()."
+            )
+
+    def _check_result(self, model: DynamicNetwork, log_total: ArrayLike) -> None:
+        names = forms_of(model).heteroscedastic if self.linearization else ()
+        known = concrete(log_total) if names or self.parallel else None
+        if known is None or not np.isnan(known).any():
+            return
+        if names:
+            raise IntractableError(
+                f"The noise of {listed(names)} depends on the hidden state, and the "
+                f"{self.linearization} filter would learn nothing from it. Use ParticleFilter()."
+            )
+        raise IntractableError(
+            "The parallel Kalman filter broke down, as it does if an observation has no noise "
+            "given the previous state. Use Kalman(), which is exact there too."
+        )
+
+    def _plan(self, model: DynamicNetwork, evidence: Evidence | None, wanted: WantedNames) -> Plan:
+        evidence = self._evidence_to_plan(model, evidence)
+        vectors = vectors_of(model.template, evidence.keys(), wanted or ())
+        count, size = size_of(vectors.observed), size_of(vectors.state)
+        entries = (count + 2 * size) * (size + size_of(vectors.noisy) + count)
+        time, batch = evidence.index_array.shape[-2], math.prod(evidence.batch_shape)
+        return Plan(
+            order=names_of(variable.prev for variable in vectors.carried),
+            width=max(count + 2 * size - 1, 0),
+            cost=time * 2 * (count + 2 * size) * entries,
+            bytes=time * batch * entries * jnp.result_type(float).itemsize,
+        )
+
+    def _run(
+        self,
+        model: DynamicNetwork,
+        steps: Steps,
+        vectors: Vectors,
+        start: tuple[Array, Array] | None,
+        finish: Callable[[Track, tuple[Array, Array], Any], Any],
+        own: Any = None,
+        *,
+        looking_back: bool,
+    ) -> tuple[Array, Array, Any]:
+        """Filter each sequence, and `finish` it with its start and its part of `own`.
+
+        Returns the log-likelihoods, whether each is possible, and the results, batch first.
+        """
+        template, size, batch = model.template, size_of(vectors.state), steps.active.shape[1]
+        varying = bool(forms_of(model).varying)
+        options: dict[str, Any] = {"resumed": steps.resumed, "looking_back": looking_back}
+        if self.linearization:
+            run = functools.partial(nonlinear.filtered, unscented=self.linearization == "unscented")
+        else:
+            run = functools.partial(linear.filtered, varying=varying, parallel=self.parallel)
+
+        def one(pattern: linear.Pattern, data: linear.Data, own: Any) -> tuple[Array, Array, Any]:
+            track = run(state_space(model, vectors), pattern, data, **options)
+            each, agrees = log_likelihoods(track, data.observations)
+            # A scan that broke down says nothing about whether the sequence is possible.
+            score = total(each) + jnp.where(track.sound, 0, jnp.nan)
+            possible = agrees | jnp.isnan(score)
+            return score, possible, finish(track, (data.mean, pattern.root), own)
+
+        mean, root = start or (jnp.zeros((batch, 0)), jnp.zeros((batch, 0, 0)))
+        wider = (0, size - mean.shape[1])
+        observations = joined(vectors.observed, steps.values, steps.active.shape).swapaxes(0, 1)
+        inputs = {n: v.swapaxes(0, 1) for n, v in steps.values.items() if template.is_input(n)}
+        pattern = linear.Pattern(
+            ~missing(observations) & steps.active.T[..., None],
+            steps.active.T,
+            inputs if varying else {name: jnp.zeros_like(v[:, :1]) for name, v in inputs.items()},
+            jnp.pad(root, ((0, 0), wider, wider)),
+        )
+        data = linear.Data(without_gaps(observations), inputs, jnp.pad(mean, ((0, 0), wider)))
+
+        def apart() -> Any:
+            each, most = jax.vmap(lambda row: one(*row)), hardware().sequences
+            return map_batches(each, (pattern, data, own), most, recompute=False)
+
+        def together() -> Any:
+            return jax.vmap(one, (None, 0, 0))(jax.tree.map(lambda a: a[0], pattern), data, own)
+
+        # A gradient in a start, or in an input that shapes the matrices, is each sequence's own.
+        shareable = start is None and not any(
+            v.dtype.kind == "f" and varying for v in inputs.values()
+        )
+        if batch == 1:
+            first = jax.tree.map(lambda array: array[0], (pattern, data, own))
+            return jax.tree.map(lambda array: array[None], one(*first))
+        if self.linearization or not shareable or not batch:
+            return apart()
+        alike = [jnp.all(array == array[:1]) for array in jax.tree.leaves(pattern)]
+        return lax.cond(functools.reduce(jnp.logical_and, alike), together, apart)
+
+    def _beliefs(self, model: DynamicNetwork, steps: Steps, start: Any, when: When) -> Pass:
+        def finish(track: Track, before: tuple[Array, Array], _: None) -> Any:
+            mean, root = smoothing.beliefs(track, before, when, pairs=False, parallel=self.parallel)
+            # Unlike `product`, this cannot be fused into a broadcast and redone for each sequence.
+            cov = jnp.matmul(root, root.mT, precision="highest")
+            return (mean, cov), (mean[-1], root[-1])
+
+        vectors = vectors_of(model.template, steps.given)
+        each, sound, (found, end) = self._run(
+            model, steps, vectors, start, finish, looking_back=when == "smoothed"
+        )
+        return Pass(jnp.where(sound, each, -jnp.inf), found, end)
+
+    def _score(self, model: DynamicNetwork, steps: Steps, key: Key) -> Array:
+        each, sound = self._density(model, steps)
+        return jnp.where(sound, each, -jnp.inf)
+
+    def _density(self, model: DynamicNetwork, steps: Steps) -> tuple[Array, Array]:
+        vectors = vectors_of(model.template, steps.given)
+        return self._run(model, steps, vectors, None, lambda *_: None, looking_back=False)[:2]
+
+    def _forward(self, model: DynamicNetwork, steps: Steps, start: Any, key: Key) -> Pass:
+        return self._beliefs(model, steps, start, "filtered")
+
+    def _smooth(self, model: DynamicNetwork, steps: Steps, key: Key) -> Pass:
+        return self._beliefs(model, steps, None, "smoothed")._replace(end=None)
+
+    def _joint(self, question: Question, names: tuple[str, ...]) -> tuple[Array, Array, Array]:
+        """The mean and a root `(time, batch, ...)` of Real variables, and the log-likelihoods."""
+        model, steps, start, _, when = question
+        template = model.template
+        vectors = vectors_of(template, steps.given, names)
+        pairs = any(name.endswith(PREVIOUS) and not template.is_input(name) for name in names)
+        inputs: list[Any] = [template.variable(name) for name in names if template.is_input(name)]
+        held = [*vectors.state, *(variable.prev for variable in vectors.state if pairs), *inputs]
+
+        def finish(track: Track, before: tuple[Array, Array], known: Array) -> tuple[Array, Array]:
+            mean, root = smoothing.beliefs(track, before, when, pairs=pairs, parallel=self.parallel)
+            mean = jnp.concatenate([mean, known], -1)
+            root = jnp.pad(root, ((0, 0), (0, known.shape[-1]), (0, 0)))
+            return mean[:, places(held, names)], root[:, places(held, names)]
+
+        known = joined(inputs, steps.values, steps.active.shape).swapaxes(0, 1)
+        back = when == "smoothed" or (pairs and when == "filtered")
+        each, sound, (mean, root) = self._run(
+            model, steps, vectors, start, finish, known, looking_back=back
+        )
+        return mean.swapaxes(0, 1), root.swapaxes(0, 1), jnp.where(sound, each, -jnp.inf)
+
+    def _moments(self, question: Question, names: tuple[str, ...]) -> tuple[Array, Array]:
+        carried, (name, *others) = vectors_of(question.model.template, ()).carried, names
+        if question.when != "predicted" and name in names_of(carried) and not others:
+            start = int(places(carried, names)[0])
+            own = slice(start, start + len(places(carried, names)))
+            means, covs = question.found
+            mean, cov = means[..., own].swapaxes(0, 1), covs[..., own, own].swapaxes(0, 1)
+        else:
+            mean, root, _ = self._joint(question, names)
+            cov = product(root, root.mT)
+        if others:
+            return mean, cov
+        value = question.steps.values[name]
+        mean = mean.reshape(value.shape)
+        if current(name) in question.steps.given and question.when != "predicted":
+            mean = jnp.where(missing(value), mean, value)
+        return mean, cov.reshape(value.shape + value.shape[2:])
+
+    def _probs(self, question: Question, names: tuple[str, ...]) -> Array:
+        probs, schema = jnp.ones(question.steps.active.shape), question.model.schema
+        for name in names:
+            size = int(schema.cardinalities[schema.column(current(name))])
+            chosen = jax.nn.one_hot(question.steps.values[name], size, dtype=float)
+            probs = jnp.einsum("tb...,tbk->tb...k", probs, chosen)
+        return probs
+
+    def _expectation(
+        self, question: Question, names: tuple[str, ...], f: Callable[..., Any]
+    ) -> Any:
+        template, values = question.model.template, question.steps.values
+        reals: list[Any] = [
+            template.variable(n) for n in names if current(n) not in template.schema.columns
+        ]
+        mean, root, _ = self._joint(question, names_of(reals))
+        known = {name: values[name] for name in names if name not in names_of(reals)}
+
+        def at(point: Array, known: Values) -> Any:
+            return f(*((known | parted(reals, point))[name] for name in names))
+
+        leading = question.steps.active.shape
+        steps = jnp.ones(leading), mean, jax.vmap(jax.vmap(square_root))(root), known
+        rows = jax.tree.map(lambda x: lax.collapse(x, 0, 2)[:, None], steps)
+        found = quadrature.expectation(at, quadrature.Mixtures(*rows))
+        return jax.tree.map(lambda x: x.reshape(leading + x.shape[1:]), found)
+
+    def _draw(
+        self, model: DynamicNetwork, steps: Steps, common: PRNGKeyArray, key: PRNGKeyArray
+    ) -> Draw:
+        def finish(track: Track, _: Any, key: PRNGKeyArray) -> Array:
+            return smoothing.drawn(track, key, parallel=self.parallel)
+
+        vectors = vectors_of(model.template, steps.given, names_of(model.variables))
+        keys = jax.random.split(key, steps.active.shape[1])
+        each, sound, path = self._run(model, steps, vectors, None, finish, keys, looking_back=True)
+        values = _in_gaps(steps, vectors.state, path.swapaxes(0, 1))
+        return Draw(values, jnp.where(sound, each, -jnp.inf))
+
+    def _best(self, model: DynamicNetwork, steps: Steps, over: WantedNames) -> tuple[Values, Array]:
+        own = vectors_of(model.template, names_of(model.variables)).observed
+        own = [variable for variable in own if over is None or variable.name in over]
+        mean, _, each = self._joint(Question(model, steps, None, None, "smoothed"), names_of(own))
+        values = _in_gaps(steps, own, lax.stop_gradient(mean))
+        score, _ = self._density(model, steps.with_values(values))
+        return values, jnp.where(jnp.isfinite(each), score, each)
+
+
+def _in_gaps(steps: Steps, variables: Iterable[Any], vector: Array) -> Values:
+    """The observed values, with those of `vector` in their gaps."""
+    parts = parted(list(variables), vector).items()
+    return {n: jnp.where(missing(steps.values[n]), part, steps.values[n]) for n, part in parts}

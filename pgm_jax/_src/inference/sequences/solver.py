@@ -1,0 +1,334 @@
+"""What the solvers for sequences share: the checks, the layout of results, and resuming."""
+
+import abc
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from pgm_jax._src.data.encoding import any_pattern
+from pgm_jax._src.data.evidence import Evidence
+from pgm_jax._src.data.variables import Variable, names_of
+from pgm_jax._src.inference.sequences.belief import (
+    Question,
+    SequenceBelief,
+    batch_first,
+    check_names,
+)
+from pgm_jax._src.inference.sequences.state import FilterState, flattened, unflattened
+from pgm_jax._src.inference.solver import Solution, Solver
+from pgm_jax._src.lowering.query import Key, Query, Task, WantedNames, When
+from pgm_jax._src.lowering.sequences.ancestral import completed
+from pgm_jax._src.lowering.sequences.steps import Steps, Values, blank, laid_out, steps_of
+from pgm_jax._src.messages import listed
+from pgm_jax._src.model.base import Model
+from pgm_jax._src.model.dynamic.network import DynamicNetwork
+from pgm_jax._src.numerics.arrays import concrete, masked
+
+
+class Pass(NamedTuple):
+    """What a solver finds in one pass.
+
+    Its other hooks get `found` back, and `end` resumes it. Their arrays have the batch axis first.
+    """
+
+    log_partition: Float[Array, " batch"]
+    found: Any = None
+    end: Any = None
+    reliable: Bool[Array, " batch"] | bool = True
+    effective_sample_size: Float[Array, "time batch"] | None = None
+
+
+class Draw(NamedTuple):
+    """One posterior draw of each sequence. Many draws of one that is not `diverse` are alike."""
+
+    values: Values
+    log_partition: Float[Array, " batch"]
+    diverse: Bool[Array, " batch"] | bool = True
+
+
+class SequenceSolver(Solver[DynamicNetwork]):
+    """A solver for a `DynamicNetwork`. Hooks run under `jit`, on arrays `(time, batch, ...)`."""
+
+    @abc.abstractmethod
+    def _check(
+        self, model: DynamicNetwork, evidence: Evidence, key: Key, *, filtering: bool
+    ) -> None:
+        """Refuse, on the host, what this solver cannot do."""
+
+    @abc.abstractmethod
+    def _forward(self, model: DynamicNetwork, steps: Steps, start: Any, key: Key) -> Pass:
+        """Filter, from the `end` of an earlier pass if there is one."""
+
+    @abc.abstractmethod
+    def _smooth(self, model: DynamicNetwork, steps: Steps, key: Key) -> Pass: ...
+
+    @abc.abstractmethod
+    def _score(self, model: DynamicNetwork, steps: Steps, key: Key) -> Float[Array, " batch"]: ...
+
+    @abc.abstractmethod
+    def _draw(
+        self, model: DynamicNetwork, steps: Steps, common: PRNGKeyArray, key: PRNGKeyArray
+    ) -> Draw:
+        """One posterior draw of each sequence. Draws share `common`."""
+
+    def _best(self, model: DynamicNetwork, steps: Steps, over: WantedNames) -> tuple[Values, Array]:
+        """The mode and its score."""
+        self._refuse("mode")
+
+    @abc.abstractmethod
+    def _probs(self, question: Question, names: tuple[str, ...]) -> Array: ...
+
+    def _wide_probs(self, question: Question, names: tuple[str, ...]) -> Array:
+        """`_probs` as `wide_range` holds them, from a solver that knows how small they are."""
+        return self._probs(question, names)
+
+    @abc.abstractmethod
+    def _moments(self, question: Question, names: tuple[str, ...]) -> tuple[Array, Array]:
+        """The mean and the covariance of one Real variable, or of several as one vector."""
+
+    @abc.abstractmethod
+    def _expectation(
+        self, question: Question, names: tuple[str, ...], f: Callable[..., Any]
+    ) -> Any: ...
+
+    @property
+    def _kind(self) -> str:
+        """Solvers of one kind can resume each other."""
+        return type(self).__name__
+
+    def _checked(
+        self, model: DynamicNetwork, evidence: Evidence, key: Key, *, filtering: bool = False
+    ) -> None:
+        check_sequences(model, evidence)
+        self._check(model, evidence, key, filtering=filtering)
+
+    def _evidence_to_plan(self, model: DynamicNetwork, evidence: Evidence | None) -> Evidence:
+        """Without evidence, a plan is for one step with every childless variable observed."""
+        if evidence is None:
+            template = model.template
+            seen = [
+                v for v in model.variables if v in model.inputs or not template.has_children(v.name)
+            ]
+            evidence = model.encode({v: blank(v, (1,)) for v in seen}, indices=True, lengths=1)
+        assert evidence is not None
+        self._checked(model, evidence, None)
+        return evidence
+
+    def _check_model(self, model: Model) -> None:
+        if not isinstance(model, DynamicNetwork):
+            name = type(self).__name__
+            raise ValueError(f"{name} is for a DynamicNetwork, not a {type(model).__name__}.")
+
+    def _solve(self, model: DynamicNetwork, evidence: Evidence, query: Query, key: Key) -> Solution:
+        if query.task is Task.SAMPLE:
+            return self._draws(model, _extended(model, evidence, query.length), query.shape, key)
+        if query.task is Task.LOG_PARTITION and not evidence.index_array.shape[-2]:
+            return Solution(jnp.zeros(evidence.batch_shape))
+        return self._run_pass(model, evidence, query, None, key)
+
+    def _resume(
+        self, model: DynamicNetwork, evidence: Evidence, state: FilterState, key: Key
+    ) -> Solution:
+        if state._kind != self._kind:
+            raise ValueError(f"This state is from {state._kind}, so it cannot resume {self._kind}.")
+        return self._run_pass(model, evidence, Query(Task.FILTER), state, key)
+
+    def _run_pass(
+        self,
+        model: DynamicNetwork,
+        evidence: Evidence,
+        query: Query,
+        start: FilterState | None,
+        key: Key,
+    ) -> Solution:
+        filtering = query.task is Task.FILTER
+        self._checked(model, evidence, key, filtering=filtering)
+        for names in query.joint:
+            check_names(model.template, names)
+        lengths = concrete(evidence.lengths) if filtering and start is None else None
+        if lengths is not None and not lengths.all():
+            raise ValueError("A filter needs at least one step of each sequence to start from.")
+        # Marginals are worked out when they are read, so one compiled pass serves them all.
+        compiled = query if query.task is Task.MODE else Query(query.task)
+        solution = _answer(compiled, self, model, evidence, start, key)
+        self._check_result(model, solution.log_total)
+        if solution.belief is None:
+            return solution
+
+        def belief(when: When) -> SequenceBelief:
+            rank = len(evidence.batch_shape)
+            found, sound = solution.belief
+            return SequenceBelief(
+                self, model, evidence, start, found, sound, rank, when, query.wanted
+            )
+
+        if filtering:
+            return solution._replace(belief=belief("filtered"), predicted=belief("predicted"))
+        return solution._replace(belief=belief("smoothed"))
+
+    def _draws(
+        self, model: DynamicNetwork, evidence: Evidence, shape: tuple[int, ...], key: Key
+    ) -> Solution:
+        check_sequences(model, evidence)
+        prior = not evidence.log_likelihood and all(map(model.template.is_input, evidence))
+        if not prior:
+            self._check(model, evidence, key, filtering=False)
+        draws, scores = _sample(
+            None if prior else self, model, evidence, self._required(key), shape
+        )
+        self._check_result(model, scores)
+        return Solution(values=draws)
+
+
+def check_sequences(model: DynamicNetwork, evidence: Evidence) -> None:
+    """Refuse evidence that no solver could use."""
+    template = model.template
+    if not evidence.index_array.shape[-2]:
+        raise ValueError(
+            "The length of a sequence comes from its evidence, which has no steps. For steps that "
+            "are all missing, pass model.encode(lengths=n), or length= to sample."
+        )
+    needed = [name for name in names_of(template.inputs) if template.has_children(name)]
+    if absent := [name for name in needed if name not in evidence]:
+        raise ValueError(
+            f"{listed(absent)} is an input, so the evidence must give every step of it."
+        )
+    if soft := [name for name in evidence.log_likelihood if template.is_input(name)]:
+        raise ValueError(f"{listed(soft)} is an input, so it takes values and not soft evidence.")
+
+
+def _extended(model: DynamicNetwork, evidence: Evidence, length: int | None) -> Evidence:
+    """Evidence that runs for `length` steps, of which the new ones are missing."""
+    if length is None:
+        return evidence
+    rank, time = len(evidence.batch_shape), evidence.index_array.shape[-2]
+    if operator.index(length) < max(time, 1):
+        raise ValueError(f"length must be at least {max(time, 1)} here, but is {length}.")
+
+    def longer(array: Array, blank: float) -> Array:
+        widths = [(0, length - time if axis == rank else 0) for axis in range(array.ndim)]
+        return jnp.pad(array, widths, constant_values=blank)
+
+    return Evidence(
+        evidence.pattern.of(model.schema, set(evidence), set()),
+        longer(evidence.index_array, -1),
+        {name: longer(array, jnp.nan) for name, array in evidence.reals.items()},
+        {name: longer(array, 0) for name, array in evidence.log_likelihood.items()},
+        lengths=jnp.full(evidence.batch_shape, length, jnp.int32),
+    )
+
+
+def _possible(steps: Steps, log_partition: Array) -> tuple[Array, Array]:
+    """The log-likelihoods, with -inf for invalid sequences, and which of them are finite."""
+    log_partition = jnp.where(steps.valid, log_partition, -jnp.inf)
+    return log_partition, jnp.isfinite(log_partition)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _answer(
+    query: Query,
+    solver: SequenceSolver,
+    model: DynamicNetwork,
+    evidence: Evidence,
+    state: FilterState | None,
+    key: Key,
+) -> Solution:
+    """Lower the evidence to steps, run the solver on them, and restore the batch axes."""
+    if query.task is Task.FILTER:
+        return _filter(solver, model, evidence, state, key)
+    steps, shape = steps_of(model.template, evidence), evidence.batch_shape
+    if query.task is Task.MARGINALS:
+        return _summarized(steps, solver._smooth(model, steps, key), shape)
+    if query.task is Task.LOG_PARTITION:
+        return Solution(_possible(steps, solver._score(model, steps, key))[0].reshape(shape))
+    values, score = solver._best(model, steps, query.wanted)
+    score, ok = _possible(steps, score)
+    assignment = _as_evidence(model, evidence, steps, values, ok)
+    return Solution(score.reshape(shape), ok.reshape(shape), values=assignment)
+
+
+def _summarized(steps: Steps, result: Pass, shape: tuple[int, ...]) -> Solution:
+    """Its belief is what the pass found, and which sequences are possible."""
+    log_partition, sound = _possible(steps, result.log_partition)
+    parts = log_partition, sound & result.reliable, (result.found, sound)
+    solution, sizes = Solution(*unflattened(parts, shape)), result.effective_sample_size
+    if sizes is None:
+        return solution
+    sizes = batch_first(jnp.where(steps.active, sizes, 0), shape)
+    return solution._replace(diagnostics={"effective_sample_size": sizes})
+
+
+def _filter(
+    solver: SequenceSolver,
+    model: DynamicNetwork,
+    evidence: Evidence,
+    state: FilterState | None,
+    key: Key,
+) -> Solution:
+    template, shape = model.template, evidence.batch_shape
+    start = flattened(state, len(shape))
+    steps = steps_of(template, evidence, start and start._last)
+    steps = dataclasses.replace(steps, valid=steps.valid & (start._ok if start else True))
+    result = solver._forward(model, steps, start and start._belief, key)
+    summary = _summarized(steps, result, shape)
+    last = {
+        v.name: steps.at_end(laid_out(evidence, v), start and start._last[v.name])
+        for v in template.carried
+    }
+    started = _possible(steps, result.log_partition)[1] & (steps.active[0] | (start is not None))
+    unanswered = jnp.zeros_like(started)  # `reported` sets it, once it knows the reason.
+    end = FilterState(template, solver._kind, result.end, last, started, unanswered)
+    return summary._replace(state=unflattened(end, shape))
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _sample(
+    solver: SequenceSolver | None,
+    model: DynamicNetwork,
+    evidence: Evidence,
+    key: PRNGKeyArray,
+    shape: tuple[int, ...],
+) -> tuple[Evidence, Array]:
+    """The draws, and the log-likelihood that came with each."""
+    steps, (common, key) = steps_of(model.template, evidence), jax.random.split(key)
+
+    def one(key: PRNGKeyArray) -> tuple[Evidence, Array]:
+        if solver is None:
+            draw = Draw(completed(model, steps, key), jnp.zeros(steps.valid.shape))
+        else:
+            draw = solver._draw(model, steps, common, key)
+        score, ok = _possible(steps, draw.log_partition)
+        drawn = _as_evidence(model, evidence, steps, draw.values, ok)
+        ok &= draw.diverse | (math.prod(shape) == 1)
+        return dataclasses.replace(drawn, _ok=ok.reshape(evidence.batch_shape)), score
+
+    draws = jax.vmap(one)(jax.random.split(key, math.prod(shape)))
+    return unflattened(draws, shape)
+
+
+def _as_evidence(
+    model: DynamicNetwork, evidence: Evidence, steps: Steps, values: Values, ok: Array
+) -> Evidence:
+    schema, shape = model.schema, evidence.batch_shape
+
+    def column(variable: Variable) -> Array:
+        if variable in model.inputs:
+            return evidence[variable]
+        value = values.get(variable.name, steps.values[variable.name])
+        return batch_first(masked(steps.active & ok, value, blank(variable, ())), shape)
+
+    columns = [column(variable)[..., None] for variable in schema.discrete]
+    return Evidence(
+        any_pattern(schema),
+        jnp.concatenate([evidence.index_array[..., :0], *columns], -1),
+        {variable.name: column(variable) for variable in schema.reals},
+        _ok=ok.reshape(shape),
+        lengths=evidence.lengths,
+    )

@@ -1,0 +1,60 @@
+"""What a filter carries from one call to the next."""
+
+import math
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from pgm_jax._src.lowering.sequences.steps import Values
+from pgm_jax._src.model.dynamic.template import Template
+
+
+@final
+class FilterState(eqx.Module):
+    """The belief after each sequence's last step, and the values that the next step reads.
+
+    Its structure and shapes do not depend on the evidence, so it can be the carry of `lax.scan`.
+    Every array has the batch axes first.
+    """
+
+    _template: Template = eqx.field(static=True)
+    _kind: str = eqx.field(static=True)
+    _belief: Any
+    _last: Values
+    _ok: Bool[Array, " *batch"]
+    _unanswered: Bool[Array, " *batch"]
+    """Where it is not `_ok` because earlier steps had no answer, rather than being impossible."""
+
+    def __repr__(self) -> str:
+        return f"FilterState({self._kind}, batch_shape={self._ok.shape})"
+
+
+def flattened(tree: Any, rank: int) -> Any:
+    """With one batch axis in place of the first `rank` axes of every array."""
+    return jax.tree.map(lambda a: a.reshape(math.prod(a.shape[:rank]), *a.shape[rank:]), tree)
+
+
+def unflattened(tree: Any, batch_shape: tuple[int, ...]) -> Any:
+    """The inverse of `flattened`."""
+    return jax.tree.map(lambda array: array.reshape(batch_shape + array.shape[1:]), tree)
+
+
+def state_for(state: Any, template: Template, batch_shape: tuple[int, ...]) -> FilterState:
+    """The state with this batch shape, unless it cannot resume a filter of this model."""
+    if not isinstance(state, FilterState):
+        raise TypeError(
+            f"state takes the .state of an earlier result of filter, not {type(state).__name__}."
+        )
+    if state._template != template:
+        raise ValueError("This state is from a model with other variables or other edges.")
+    if state._ok.shape == batch_shape:
+        return state
+    if state._ok.shape:
+        raise ValueError(
+            f"The state has the batch shape {state._ok.shape} and the evidence {batch_shape}. "
+            "Evidence for a batch needs a time axis, even for one step: values[:, None]."
+        )
+    return jax.tree.map(lambda array: jnp.broadcast_to(array, batch_shape + array.shape), state)

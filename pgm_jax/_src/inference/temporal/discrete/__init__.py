@@ -1,1 +1,0 @@
-"""Exact inference in sequences whose hidden variables are discrete."""

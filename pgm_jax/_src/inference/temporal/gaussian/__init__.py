@@ -1,1 +1,0 @@
-"""Square-root Kalman filtering and smoothing."""

@@ -1,0 +1,56 @@
+"""The form of a discrete problem that engines read: a factor graph and flat arrays of entries."""
+
+import math
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from pgm_jax._src.cache import cached
+from pgm_jax._src.data.evidence import Evidence
+from pgm_jax._src.data.schema import Schema
+from pgm_jax._src.structure.factor_graph import FactorGraph, FactorGroup, merged
+
+
+class Lowered(eqx.Module):
+    """A model and its evidence as numbers. The product of the factors is the joint.
+
+    A shared entry has the value `exp(log_values) + slack`. The slack is zero, and is there for
+    its tangent, which is the only way to a derivative at a probability of zero. It counts where
+    `open_zeros` is true.
+    """
+
+    graph: FactorGraph = eqx.field(static=True)
+    log_values: Float[Array, " entries"]
+    slack: Float[Array, " entries"]
+    open_zeros: Array
+    row_values: Float[Array, "*batch row_entries"]
+
+
+def with_soft_evidence(graph: FactorGraph, evidence: Evidence) -> FactorGraph:
+    """Add a row factor for each variable or element with soft evidence, after any others."""
+    names = tuple(sorted(evidence.log_likelihood))
+    return _with_unary_rows(graph, evidence.pattern.schema, names) if names else graph
+
+
+@cached
+def _with_unary_rows(graph: FactorGraph, schema: Schema, names: tuple[str, ...]) -> FactorGraph:
+    groups, end = [], graph.row_size
+    for name in names:
+        size, scopes = schema.of_states(name).cardinality, schema.columns_of(name).reshape(-1, 1)
+        offsets = np.arange(end, end := end + size * len(scopes), size)
+        groups.append(FactorGroup((size,), scopes, offsets, per_row=True))
+    return FactorGraph(graph.cardinalities, (*graph.groups, *merged(groups)), graph.support, end)
+
+
+def soft_values(evidence: Evidence) -> Float[Array, "*batch row_entries"]:
+    """The entries of those factors."""
+    soft = [evidence.log_likelihood[name] for name in sorted(evidence.log_likelihood)]
+    rows = evidence.index_array.shape[:-1]
+    flat = [x.reshape(*rows, math.prod(x.shape[len(rows) :])) for x in soft]
+    return jnp.concatenate([jnp.zeros((*rows, 0)), *flat], axis=-1)
+
+
+OPEN_ZERO = -(2.0**51)
+"""What the exact engine passes for an open zero. It is never in a leaf."""

@@ -1,0 +1,59 @@
+"""Changing what evidence is known to observe, and so which plan serves it."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from pgm_jax._src.data.evidence import Evidence, ObservationPattern
+from pgm_jax._src.data.states import MISSING
+from pgm_jax._src.data.variables import whole_name
+from pgm_jax._src.errors import IntractableError
+from pgm_jax._src.numerics.arrays import concrete, where_ok
+
+T = TypeVar("T")
+
+
+def mark_observed(evidence: Evidence, names: Iterable[str]) -> Evidence:
+    """With the promise of no gaps for those of these variables that are seen to have none."""
+    keys, indices = evidence.pattern, concrete(evidence.index_array)
+    whole = set(keys.names(keys.observed))
+    for name in names:
+        if name in keys.schema.columns:
+            if indices is not None and (indices[..., keys.schema.columns_of(name)] >= 0).all():
+                whole.add(name)
+        elif (values := concrete(evidence[name])) is not None and not np.isnan(values).any():
+            whole.add(name)
+    return dataclasses.replace(
+        evidence, pattern=ObservationPattern.of(keys.schema, set(evidence), whole)
+    )
+
+
+def retry_as_observed(solve: Callable[[Evidence], T], evidence: Evidence) -> T:
+    """If the plan for any gaps is refused, try the plan for the gaps that the data really has."""
+    try:
+        return solve(evidence)
+    except IntractableError:
+        observed = mark_observed(evidence, evidence.keys())
+        if observed.pattern == evidence.pattern:
+            raise
+    return solve(observed)
+
+
+def pattern_of_mode(pattern: ObservationPattern, maximized: Iterable[str]) -> ObservationPattern:
+    """A mode has values for what was given and for what was maximised."""
+    given = {*map(whole_name, maximized), *pattern.names(pattern.given)}
+    return ObservationPattern.of(pattern.schema, given, set())
+
+
+def as_result(
+    values: Evidence, keys: ObservationPattern, possible: Array, ok: Array | bool = True
+) -> Evidence:
+    """A mode or draws as a verb returns them: with these keys, and missing where not `possible`."""
+    names = [name for name in keys.names(keys.given) if name not in keys.schema.columns]
+    reals = where_ok(possible, {name: values[name] for name in names})
+    indices = where_ok(possible, values.index_array, MISSING)
+    return Evidence(keys, indices, reals, _ok=jnp.broadcast_to(possible & ok, values.batch_shape))

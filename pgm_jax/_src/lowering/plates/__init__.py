@@ -1,0 +1,1 @@
+"""Plates, as smaller networks or as repeated factors. Read `factorization.py` first."""

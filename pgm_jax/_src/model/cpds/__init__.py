@@ -1,0 +1,1 @@
+"""The built-in conditional distributions. `table.py` is the simplest."""
