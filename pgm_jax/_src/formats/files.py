@@ -96,7 +96,7 @@ def save(model: Model, path: Path, *, format: str | None = None) -> None:
     if kind == _MODULES["json"]:
         raise FormatError(f"{os.fspath(path)}: JSON is only read. Save as .pgm or .net.")
     try:
-        if kind != _MODULES["pgm"] and model.schema.plated:
+        if kind != _MODULES["pgm"] and isinstance(model, Network) and model.schema.plated:
             model = _unrolled(model)
         content = _module(_WRITERS.get(kind, kind)).write(model)
     except FormatError as error:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pgm_jax._src.data.variables import Discrete, Real, shape_of, whole_name
+from pgm_jax._src.data.variables import Discrete, Real, event_of, shape_of, whole_name
 from pgm_jax._src.learning.dataset import Dataset
 from pgm_jax._src.learning.learners import learner_for
 from pgm_jax._src.learning.method import Fit
@@ -154,7 +154,7 @@ def _check_noise(
     """Compare each fitted standard deviation with the rounding of the residuals it describes."""
 
     def values_of(name: str) -> np.ndarray:
-        nothing = np.zeros((0, network.variable(name).size))
+        nothing = np.zeros((0, math.prod(event_of(network.variable(name)))))
         return values.get(_name_in_data(name), nothing)
 
     checked: set[str] = set()

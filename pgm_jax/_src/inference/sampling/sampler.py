@@ -27,7 +27,7 @@ from pgm_jax._src.lowering.partition import require_inputs
 from pgm_jax._src.lowering.patterns import as_result, mark_observed, retry_as_observed
 from pgm_jax._src.lowering.query import Joint, Key, Query, Task, WantedNames
 from pgm_jax._src.messages import listed
-from pgm_jax._src.model.base import FactorModel
+from pgm_jax._src.model.base import FactorModel, Model
 from pgm_jax._src.model.bayesian_network import BayesianNetwork, Network
 from pgm_jax._src.model.cpds.supports import support_of
 from pgm_jax._src.numerics.arrays import masked
@@ -141,7 +141,7 @@ class Sampler(Solver[Network]):
         keys, possible = ObservationPattern.of(schema, wanted, set()), found.log_total > -jnp.inf
         return found._replace(values=as_result(found.values, keys, possible, found.ok))
 
-    def _check_model(self, model: Network) -> None:
+    def _check_model(self, model: Model) -> None:
         if not isinstance(model, FactorModel):
             raise ValueError(
                 f"{type(self).__name__} cannot solve a {type(model).__name__}. Use "

@@ -100,6 +100,7 @@ class Space:
         # Constrained variables are on a log scale already, and their samplers compile slowly.
         kept = {name: boxed[name] for name, own in self.supports.items() if own is not LINE}
         given = with_values(repeated(self.row, count * _CANDIDATES), kept, kept)
+        assert isinstance(self.model, BayesianNetwork), "Only these have Real variables."
         try:
             prior = self.free(filled(self.model, given, keys[1]))
         except NotImplementedError:  # A user's family need not be able to draw.

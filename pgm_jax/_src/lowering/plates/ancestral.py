@@ -64,6 +64,8 @@ def forward(network: BayesianNetwork, evidence: Evidence, key: PRNGKeyArray) -> 
 
 def with_constants(network: Network, evidence: Evidence) -> Evidence:
     """With the Real variables that have only one possible value filled in, and promised."""
+    if not isinstance(network, BayesianNetwork):
+        return evidence
     schema, keys, constants = network.schema, evidence.pattern, set()
     for name, cpd in network.structure.templates.items():
         if cpd._is_constant and name in schema.by_name:
