@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pgm_jax._src.data.variables import Discrete, names_of, shape_of
+from pgm_jax._src.formats.builder import sound_tables
 from pgm_jax._src.formats.source import Source
-from pgm_jax._src.formats.tables import sound_tables
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 
 Scopes = Sequence[tuple[Discrete, ...]]

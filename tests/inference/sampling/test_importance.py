@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import pgm_jax as pgm
-from pgm_jax._src.numerics import uniforms
+from pgm_jax._src.engines.monte_carlo import uniforms
 from tests.conformance.oracle import marginal, random_case
 
 KEY = jax.random.key(0)

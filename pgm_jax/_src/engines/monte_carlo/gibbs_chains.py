@@ -14,8 +14,8 @@ from jaxtyping import Array, Float, Int, UInt32
 from pgm_jax._src.engines.message_passing.field import Field
 from pgm_jax._src.engines.message_passing.reductions import apart, expectation, maximum
 from pgm_jax._src.engines.monte_carlo.gibbs_stages import Stage
+from pgm_jax._src.engines.monte_carlo.uniforms import uniforms
 from pgm_jax._src.numerics.arrays import take
-from pgm_jax._src.numerics.uniforms import uniforms
 
 Seed = UInt32[Array, "2"]
 States = Int[Array, "variables lanes"]

@@ -17,11 +17,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pgm_jax._src.cache import cached
 from pgm_jax._src.data.states import MISSING
+from pgm_jax._src.engines.monte_carlo.uniforms import uniforms
 from pgm_jax._src.lowering.lowered import Lowered
 from pgm_jax._src.numerics.arrays import take
 from pgm_jax._src.numerics.derivatives import with_tangent
 from pgm_jax._src.numerics.semiring import finite_or_zero
-from pgm_jax._src.numerics.uniforms import uniforms
 from pgm_jax._src.structure.dag import topological_order
 from pgm_jax._src.structure.factor_graph import FactorGraph, FactorGroup
 

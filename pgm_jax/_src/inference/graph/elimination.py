@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from pgm_jax._src.data.variables import Variable, repeated
-from pgm_jax._src.inference.graph.shape import Network, Shape
+from pgm_jax._src.inference.graph.shape import Shape
 from pgm_jax._src.messages import listed
-from pgm_jax._src.model.bayesian_network import BayesianNetwork
+from pgm_jax._src.model.bayesian_network import BayesianNetwork, Network
 from pgm_jax._src.structure import treewidth
 from pgm_jax._src.structure.elimination import clique_tree, elimination_cliques
 from pgm_jax._src.structure.orders import find_order

@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterator
 
 from pgm_jax._src.data.variables import Names
-from pgm_jax._src.inference.graph.shape import Network, Shape
+from pgm_jax._src.inference.graph.shape import Shape
 from pgm_jax._src.messages import listed
-from pgm_jax._src.model.bayesian_network import BayesianNetwork
+from pgm_jax._src.model.bayesian_network import BayesianNetwork, Network
+from pgm_jax._src.structure.dag import BayesBall, reachable
 from pgm_jax._src.structure.elimination import neighbours_of
-from pgm_jax._src.structure.separation import BayesBall, reachable
 
 
 def d_separated(model: BayesianNetwork, a: Names, b: Names, given: Names = ()) -> bool:

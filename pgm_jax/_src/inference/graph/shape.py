@@ -6,15 +6,13 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from pgm_jax._src.data.variables import Discrete, Names, names_of
-from pgm_jax._src.model.bayesian_network import BayesianNetwork
+from pgm_jax._src.model.bayesian_network import BayesianNetwork, Network
 from pgm_jax._src.model.markov_network import MarkovNetwork
 from pgm_jax._src.model.plates.unrolling import elements_of
 from pgm_jax._src.structure.elimination import Scopes
 
 if TYPE_CHECKING:
     import networkx as nx
-
-Network = BayesianNetwork | MarkovNetwork
 
 
 class Shape:

@@ -14,8 +14,12 @@ from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.errors import IntractableError
 from pgm_jax._src.inference.beliefs import Marginals, tables_of
 from pgm_jax._src.inference.networks.exact import solve_exactly
-from pgm_jax._src.inference.sampling import chunks
-from pgm_jax._src.inference.sampling.draws import observed_names, with_values
+from pgm_jax._src.inference.sampling.draws import (
+    draws_at_once,
+    observed_names,
+    over_rows,
+    with_values,
+)
 from pgm_jax._src.lowering.query import Joint, Query, Tables, Task, WantedNames, tables
 from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.numerics import wide_range
@@ -49,7 +53,7 @@ class RowSampler(NamedTuple):
     def each(self, f: Callable[["RowSampler"], Any], count: int | None = None) -> Any:
         """`f` of each row."""
         held = self._chunk(count or self.solver._count()) * self.solver._members()
-        return chunks.over_rows(
+        return over_rows(
             lambda *own: f(RowSampler(self.solver, self.model, *own)),
             self.model.schema,
             held,
@@ -82,7 +86,7 @@ class RowSampler(NamedTuple):
         return solve_exactly(self.model, draws, Query(Task.SAMPLE), self.key_for(1, number)).values
 
     def _chunk(self, count: int) -> int:
-        return chunks.draws_at_once(self.model.schema, count, self.solver._members())
+        return draws_at_once(self.model.schema, count, self.solver._members())
 
 
 class Summary(NamedTuple):

@@ -1,7 +1,9 @@
-"""Draws are held as evidence, whose batch axis counts them."""
+"""Draws, held as evidence whose batch axis counts them, and taken a few at a time."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,9 @@ import numpy as np
 from jaxtyping import Array
 
 from pgm_jax._src.data.evidence import Evidence, ObservationPattern
+from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.states import MISSING
+from pgm_jax._src.numerics.device import even_tile, hardware, map_batches, map_singly
 
 
 def repeated(row: Evidence, count: int) -> Evidence:
@@ -46,3 +50,30 @@ def with_values(
 def is_missing(values: Array) -> Array:
     """The gaps in states or in numbers."""
     return values == MISSING if jnp.issubdtype(values.dtype, jnp.integer) else jnp.isnan(values)
+
+
+FEWEST_DRAWS, _MOST_DRAWS = 64, 4096
+
+
+def width_of(schema: Schema) -> int:
+    """The numbers in one row."""
+    return max(schema.width + sum(v.size * v.element_count for v in schema.reals), 1)
+
+
+def draws_at_once(schema: Schema, count: int, members: int = 1) -> int:
+    """The size of a chunk of `count` draws, each of which stands for `members` rows."""
+    room = max(hardware().tile_entries // width_of(schema), FEWEST_DRAWS)
+    most = 2 ** int(math.log2(max(min(room, _MOST_DRAWS) // members, 1)))
+    return even_tile(count, most)
+
+
+def over_rows(f: Callable[..., Any], schema: Schema, draws: int, *rows: Any) -> Any:
+    """`vmap(f)(*rows)`, for an `f` that holds this many draws at a time."""
+    count = len(jax.tree.leaves(rows)[0])
+    most = hardware().batch_entries // (max(draws, 1) * width_of(schema))
+    if not count:
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), rows)
+        return jax.tree.map(lambda x: jnp.zeros((0, *x.shape), x.dtype), jax.eval_shape(f, *shapes))
+    if count == 1 or most <= 1:
+        return map_singly(lambda row: f(*row), rows)
+    return map_batches(lambda some: jax.vmap(f)(*some), rows, most)

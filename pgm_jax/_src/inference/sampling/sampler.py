@@ -18,10 +18,10 @@ from pgm_jax._src.data.evidence import Evidence, ObservationPattern
 from pgm_jax._src.data.variables import names_of
 from pgm_jax._src.inference.networks.exact import solve_exactly
 from pgm_jax._src.inference.obstacles import Obstacle, gaps
-from pgm_jax._src.inference.sampling import averages, chunks
+from pgm_jax._src.inference.sampling import averages
 from pgm_jax._src.inference.sampling.averages import RowSampler, WeightedDraws
 from pgm_jax._src.inference.sampling.belief import Sampled
-from pgm_jax._src.inference.sampling.draws import with_values
+from pgm_jax._src.inference.sampling.draws import over_rows, with_values
 from pgm_jax._src.inference.solver import Solution, Solver
 from pgm_jax._src.lowering.partition import require_inputs
 from pgm_jax._src.lowering.patterns import as_result, mark_observed, retry_as_observed
@@ -212,7 +212,7 @@ def _flattened(evidence: Evidence, key: PRNGKeyArray) -> tuple[Evidence, Array, 
 @jax.jit
 def _found(solver: Sampler, model: Network, rows: Evidence, keys: Array) -> Any:
     run = functools.partial(solver._run, model)
-    return chunks.over_rows(run, model.schema, solver._count(), rows, keys)
+    return over_rows(run, model.schema, solver._count(), rows, keys)
 
 
 def _reshaped(tree: Any, batch: Iterable[int]) -> Any:

@@ -14,8 +14,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import whole_name
 from pgm_jax._src.inference.networks.exact import solve_exactly
-from pgm_jax._src.inference.sampling import chunks
-from pgm_jax._src.inference.sampling.draws import observed_names, repeated, with_values
+from pgm_jax._src.inference.sampling.draws import (
+    draws_at_once,
+    observed_names,
+    repeated,
+    with_values,
+)
 from pgm_jax._src.inference.sampling.forward import filled
 from pgm_jax._src.lowering.query import LOG_PARTITION
 from pgm_jax._src.model.bayesian_network import BayesianNetwork, Network
@@ -87,7 +91,7 @@ class Space:
             values, added = self.values(free)
             return solve_exactly(self.model, values, LOG_PARTITION).log_total + added
 
-        return map_batches(some, free, chunks.draws_at_once(self.model.schema, len(free)))
+        return map_batches(some, free, draws_at_once(self.model.schema, len(free)))
 
     def starts(self, key: PRNGKeyArray, count: int) -> Float[Array, "count size"]:
         """Dispersed points, each the most probable of a few.
