@@ -76,6 +76,13 @@ def test_soft_evidence(precision):
     assert_allclose(pgm.log_prob(coin, again), special.logsumexp(logs, 1, 0.5), 1e-6)
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_soft_evidence_of_integers(dtype):
+    coin = pgm.BayesianNetwork([pgm.Table(A)])
+    evidence = coin.encode(log_likelihood={"a": np.array([0, 1], dtype) - 10**8})
+    assert_allclose(pgm.infer(coin, evidence).probs("a"), special.softmax([0, 1]), 1e-6)
+
+
 def test_soft_evidence_on_plates_and_sequences():
     s = pgm.Discrete("s", 2, plates={"i": 3})
     plated = pgm.BayesianNetwork([pgm.Table(s)])

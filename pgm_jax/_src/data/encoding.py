@@ -281,7 +281,7 @@ def _with_log_likelihood(evidence: Evidence, log_likelihood: Mapping[Any, Any]) 
         known = concrete(value)
         if known is not None and not np.all(known < np.inf):
             raise ValueError(f"The log-likelihood of {name!r} has NaN or +inf.")
-        if known is not None and known.dtype != array.dtype and known.dtype.itemsize > 4:
+        if known is not None and not np.can_cast(known.dtype, array.dtype):
             centred, own = split_peaks(known, 1)
             if own is not None:
                 array = as_float(centred)

@@ -16,6 +16,7 @@ _ROUNDING = 2.0**-13
 def split_peaks(logs: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray | None]:
     """Tables on the last `rank` axes less their peaks, and those peaks. None if all are small."""
     axes = tuple(range(-rank, 0))
+    logs = logs if logs.dtype.kind == "f" else logs.astype(float)
     peaks = logs.max(axes, keepdims=True, initial=-np.inf)
     far = np.isfinite(peaks) & (abs(peaks) > _ROUNDING / jnp.finfo(jnp.result_type(float)).eps)
     if not far.any():
