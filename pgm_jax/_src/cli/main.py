@@ -1,15 +1,15 @@
 """The arguments of the `pgm-jax` command."""
 
 import argparse
-import importlib
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import jax
 
+from pgm_jax._src.cli import convert, fit, info, plot, predict, query, sample
 from pgm_jax._src.cli.output import report
 from pgm_jax._src.cli.solver_names import SOLVERS
 
@@ -27,10 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     options = _parser().parse_args(argv)
     try:
-        command = importlib.import_module(f"{__package__}.{options.command}")
         with warnings.catch_warnings(), jax.enable_x64(not options.float32):
             warnings.showwarning = lambda message, *_, **__: report("warning", str(message))
-            command.run(options)
+            options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more on its way out, and would complain again.
@@ -59,23 +58,28 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, *groups: str) -> argparse.ArgumentParser:
+    def command(
+        name: str, run: Callable[[argparse.Namespace], None], summary: str, *groups: str
+    ) -> argparse.ArgumentParser:
         added = commands.add_parser(
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
         )
+        added.set_defaults(run=run)
         _add_shared(added, groups)
         return added
 
-    command("info", "describe a model and what exact inference costs", "json", "memory")
+    command("info", info.run, "describe a model and what exact inference costs", "json", "memory")
 
     summary = "print marginals, or the mode"
-    add = command("query", summary, "evidence", "query", "json", "solver", "encodings").add_argument
+    add = command(
+        "query", query.run, summary, "evidence", "query", "json", "solver", "encodings"
+    ).add_argument
     add("--mode", action="store_true", help="the most probable assignment; with -q, of those alone")
     add("--evidence-file", metavar="FILE", help="a UAI .evid file, or a CSV file of one row")
     add("--uai", choices=["PR", "MAR", "MAP", "MPE", "MMAP"], help="print a UAI result file")
 
     summary = "learn the parameters from a CSV file"
-    add = command("fit", summary, "data", "solver", "encodings").add_argument
+    add = command("fit", fit.run, summary, "data", "solver", "encodings").add_argument
     add("-o", "--output", required=True, metavar="OUT", help="the file for the fitted model")
     add(
         "--method",
@@ -87,17 +91,21 @@ def _parser() -> argparse.ArgumentParser:
     add("--steps", type=_positive, help="the most steps of em or gradient")
     add("--restarts", type=_positive, help="the number of starting points of em")
 
-    add = command("sample", "draw rows as CSV", "evidence", "csv", "solver").add_argument
+    add = command(
+        "sample", sample.run, "draw rows as CSV", "evidence", "csv", "solver"
+    ).add_argument
     add("-n", "--count", type=_positive, default=10, help="the number of draws (default: 10)")
     add("--length", type=_positive, help="the steps of each sequence, for a dynamic network")
 
     summary = "write posteriors for each row of a CSV file"
-    command("predict", summary, "data", "query", "csv", "solver", "encodings")
+    command("predict", predict.run, summary, "data", "query", "csv", "solver", "encodings")
 
-    add = command("convert", "write a model in another format").add_argument
+    add = command("convert", convert.run, "write a model in another format").add_argument
     add("output", metavar="OUT", help="the new file, whose extension gives its format")
 
-    add = command("plot", "draw a model, with its posterior", "evidence", "solver").add_argument
+    add = command(
+        "plot", plot.run, "draw a model, with its posterior", "evidence", "solver"
+    ).add_argument
     add("-o", "--output", metavar="OUT", help="a .png, .svg, .pdf or .dot file; default: print DOT")
     add("--marginals", action="store_true", help="show bars even with no evidence")
     add("--junction-tree", action="store_true", help="draw the cliques, and not the network")

@@ -1,7 +1,7 @@
 """The conjugate posterior of the parameters, and the marginal likelihood."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -62,7 +62,7 @@ def conjugate_posterior(
                     found[name] = Dirichlet._from_logs(jnp.asarray(own))
         for treatment in rules.treatments:
             if treatment.priors is not None:
-                stacked = _updated("_posterior", network, statistics, treatment)
+                stacked = _updated(_posterior_of, network, statistics, treatment)
                 group = network.structure.groups[treatment.group]
                 for name, owner in zip(group.names, group.owners, strict=True):
                     if owner in treatment.owners:
@@ -151,16 +151,27 @@ def _tables_without_prior(network: BayesianNetwork, rules: Rules) -> list[str]:
     return [name for name, number in tables.items() if empty[layout.place(number)].any()]
 
 
+def _posterior_of(cpd: Any, summary: Any, prior: Any) -> Any:
+    return cpd._posterior(summary, prior)
+
+
+def _evidence_of(cpd: Any, summary: Any, prior: Any) -> Array:
+    return cpd._log_marginal_likelihood(summary, prior)
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def _updated(
-    method: str, network: BayesianNetwork, statistics: NetworkStatistics, treatment: Treatment
+    method: Callable[[Any, Any, Any], Any],
+    network: BayesianNetwork,
+    statistics: NetworkStatistics,
+    treatment: Treatment,
 ) -> Any:
     def update(cpd: Any, summary: Any, prior: Any) -> Any:
         if not cpd._closed_form:
             raise TypeError(f"A {type(cpd).__name__} has no conjugate prior.")
         if isinstance(prior, Pseudocount):
             prior = cpd._smoothing_prior(prior.count - 1)
-        return getattr(cpd, method)(summary, prior)
+        return method(cpd, summary, prior)
 
     pair = stacks_of(network)[treatment.group], statistics.summaries[treatment.group]
     cpds, summaries = picked(pair, treatment.owners)
@@ -169,9 +180,7 @@ def _updated(
 
 @jax.jit
 def _score(network: BayesianNetwork, statistics: NetworkStatistics, rules: Rules) -> Array:
-    scores = [
-        _updated("_log_marginal_likelihood", network, statistics, t) for t in rules.treatments
-    ]
+    scores = [_updated(_evidence_of, network, statistics, t) for t in rules.treatments]
     total = sum((score.sum() for score in scores), jnp.zeros(()))
     if rules.pseudocounts is None:
         return total

@@ -19,8 +19,8 @@ from pgm_jax._src.lowering.row_factors import RowFactors
 from pgm_jax._src.lowering.rows import Rows
 from pgm_jax._src.messages import listed
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
+from pgm_jax._src.model.cpds.family_cpd import is_gaussian
 from pgm_jax._src.numerics.arrays import where_ok
-from pgm_jax._src.numerics.families.normal import Gaussian
 from pgm_jax._src.numerics.gaussian import quadrature
 from pgm_jax._src.numerics.gaussian.factors import semidefinite_cholesky
 
@@ -141,4 +141,4 @@ def _is_gaussian(belief: GaussianBelief, name: str) -> bool:
     cpd = partition.structure.templates.get(name)
     if cpd is None or name in partition.observed:
         return False
-    return cpd._is_linear or issubclass(getattr(cpd, "family", object), Gaussian)
+    return is_gaussian(cpd)

@@ -13,10 +13,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pgm_jax._src.data.variables import Discrete, Real, names_of
 from pgm_jax._src.lowering import atoms
-from pgm_jax._src.lowering.sequences.gaussian import is_gaussian
 from pgm_jax._src.lowering.sequences.steps import Values, missing, without_gaps
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.cpd import CPD
+from pgm_jax._src.model.cpds.family_cpd import is_gaussian
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.dynamic.template import Rule
 from pgm_jax._src.numerics.arrays import take

@@ -13,15 +13,9 @@ from pgm_jax._src.cache import cached
 from pgm_jax._src.data.variables import Discrete, Real, event_of, names_of
 from pgm_jax._src.lowering.sequences.steps import Values
 from pgm_jax._src.model.cpd import CPD
-from pgm_jax._src.model.cpds.family_cpd import block_diagonal
+from pgm_jax._src.model.cpds.family_cpd import block_diagonal, is_gaussian
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.dynamic.template import Rule, Template, current
-from pgm_jax._src.numerics.families.normal import Gaussian
-
-
-def is_gaussian(cpd: CPD) -> bool:
-    """Whether the child is Gaussian given its parents."""
-    return cpd._is_linear or issubclass(getattr(cpd, "family", object), Gaussian)
 
 
 def gaussian(

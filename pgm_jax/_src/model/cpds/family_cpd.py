@@ -152,3 +152,8 @@ def check_discrete_child(owner: str, child: Discrete, family: Any) -> None:
         )
     if (outcomes := family._logs.shape[-1]) != child.cardinality:
         raise ValueError(f"{owner} has {outcomes} outcomes for {child.cardinality} states.")
+
+
+def is_gaussian(cpd: CPD) -> bool:
+    """Whether the child is Gaussian given its parents."""
+    return cpd._is_linear or issubclass(getattr(cpd, "family", object), Gaussian)
