@@ -9,10 +9,9 @@ import os
 import warnings
 import zlib
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
-import webencodings
 
 from pgm_jax._src.atomic import is_gzip
 from pgm_jax._src.errors import FormatError
@@ -103,7 +102,7 @@ def starts_as_xml(path: Path) -> bool:
     if not os.path.isfile(path):
         return False
     with opened(path) as stream:
-        start, _ = webencodings.decode(stream.read(256), webencodings.UTF8)
+        start = _decoder(None, "replace").decode(stream.read(256), final=True)
     return start.lstrip().startswith("<")
 
 
@@ -115,7 +114,7 @@ def read_source(path: Path, encoding: str | None) -> Source:
 def decoded_source(name: str, content: bytes, encoding: str | None) -> Source:
     """The text in these bytes. A byte-order mark outranks `encoding`, which defaults to UTF-8."""
     try:
-        text, _ = webencodings.decode(content, _codec(encoding), "strict")
+        text = _decoder(encoding).decode(content, final=True)
     except UnicodeError as error:
         raise Source(name).error(1 + _lines_before(error), undecodable(encoding)) from None
     return Source(name, text.replace("\r\n", "\n").replace("\r", "\n"))
@@ -123,7 +122,7 @@ def decoded_source(name: str, content: bytes, encoding: str | None) -> Source:
 
 def decoded_lines(source: Source, stream: io.BufferedIOBase, encoding: str | None) -> Iterator[str]:
     """As `decoded_source`, but a line at a time and in bounded memory. Each ends in `\\n`."""
-    decoder = webencodings.IncrementalDecoder(_codec(encoding), "strict")
+    decoder = _decoder(encoding)
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     number, rest, final = 1, "", False
     while not final:
@@ -143,10 +142,12 @@ def decoded_lines(source: Source, stream: io.BufferedIOBase, encoding: str | Non
         yield rest + "\n"
 
 
-def _codec(encoding: str | None) -> webencodings.Encoding:
-    """An encoding by Python's name for it, since the web has fewer and means others by some."""
+def _decoder(encoding: str | None, errors: str = "strict") -> Any:
+    """For an encoding by Python's name, since the web has fewer and means others by some."""
+    import webencodings
+
     codec = codecs.lookup(encoding or "utf-8")
-    return webencodings.Encoding(codec.name, codec)
+    return webencodings.IncrementalDecoder(webencodings.Encoding(codec.name, codec), errors)
 
 
 def _lines_before(error: UnicodeError) -> int:

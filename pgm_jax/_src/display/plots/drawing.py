@@ -3,12 +3,15 @@
 from typing import Any
 
 import numpy as np
+
+# First, since it says how to install matplotlib if that is missing.
+from pgm_jax._src.display.plots import canvas  # isort: split
+
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.patches import Polygon
 
-from pgm_jax._src.display.plots import canvas
 from pgm_jax._src.display.plots.colours import FAINT, INK, MUTED, colours_of
 from pgm_jax._src.display.plots.geometry import Box, Points, around
 from pgm_jax._src.display.plots.placement import place
