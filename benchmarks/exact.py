@@ -44,7 +44,7 @@ def measure(path: pathlib.Path, name: str) -> Result:
     rows = networks.with_gaps(networks.complete_rows(model, name))
     on_device = jnp.asarray(rows)
     ours = timed(lambda: marginals(model, on_device), seconds=1)
-    found, cost = np.asarray(ours.answer), pgm.plan(model, rows).cost
+    found, cost = np.asarray(ours.answer), pgm.plan(model, on_device).cost
 
     def by_agrum(engine: Any, row: np.ndarray) -> np.ndarray:
         engine.setEvidence(networks.findings(model, row))

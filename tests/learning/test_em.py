@@ -124,7 +124,8 @@ def test_gaps_in_a_few_columns_of_a_wide_network():
     rows[0, 0] = -1
     solver = pgm.VariableElimination(order="min-fill", memory_budget=30_000)
     with pytest.raises(pgm.IntractableError):
-        pgm.plan(start, rows, solver)
+        pgm.plan(start, solver=solver)
+    assert pgm.plan(start, rows, solver).order == ("root0",)
     assert pgm.fit(start, rows, pgm.EM(), solver=solver).converged
 
 

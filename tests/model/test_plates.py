@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pgm_jax as pgm
 from pgm_jax import BayesianNetwork, Discrete, Factor, MarkovNetwork, Table
+from pgm_jax._src.lowering.networks import graph_of
 
 G, X, Y = Discrete("g", 2), Discrete("x", 2, plates={"t": 3}), Discrete("y", 2, plates={"t": 3})
 ROWS = np.array([[0.9, 0.1], [0.2, 0.8]])
@@ -20,7 +21,7 @@ def test_a_million_sites_lower_to_a_few_arrays():
     pairs = [Factor([s[:, :-1], s[:, 1:]], ROWS, tie="J"), Factor([s[:-1], s[1:]], ROWS, tie="J")]
     grid = MarkovNetwork([Factor([s], np.zeros((1000, 1000, 2))), *pairs])
     assert grid.variables == (s,) and grid.num_parameters == 10**6 + 3
-    sites, edges = grid._graph(grid.encode()).groups
+    sites, edges = graph_of(grid, grid.encode()).groups
     assert_array_equal(sites.offsets, 2 * sites.scopes[:, 0])
     assert_array_equal(edges.scopes[[0, 999, 999_000]], [[0, 1], [1000, 1001], [0, 1000]])
     assert len(edges.offsets) == 1_998_000 and len(set(edges.offsets.tolist())) == 1
