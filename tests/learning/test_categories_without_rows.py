@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import pgm_jax as pgm
 from pgm_jax import models
@@ -73,3 +74,26 @@ def test_a_frozen_regression_needs_no_rows():
 def test_a_hidden_child_keeps_its_start():
     start = pgm.BayesianNetwork.from_edges([("town", "y")], SHOPS)
     assert pgm.fit(start, SHOPS[["town"]], pgm.EM()).ok
+
+
+@pytest.mark.parametrize("family", ["Normal", "MultivariateNormal", "Poisson"])
+def test_a_class_that_never_shows_a_feature_gets_the_pooled_distribution(family):
+    x = np.array([990, 1000, 1010, 1020, np.nan, np.nan])
+    data = {"x": x, "y": list("aabbcc")}
+    model = pgm.models.naive_bayes(data, "y", family=getattr(pgm.families, family)).model
+    densities = [
+        stats.poisson.pmf(1005, own.mean())
+        if family == "Poisson"
+        else stats.norm.pdf(1005, own.mean(), own.std())
+        for own in (x[:2], x[2:4], x[:4])
+    ]
+    found = pgm.infer(model, {"x": 1005.0}).probs("y")
+    np.testing.assert_allclose(found, densities / np.sum(densities), 1e-3)
+
+
+def test_the_estimator_pools_each_such_feature_alone():
+    X = np.array([[990, 1], [1000, 3], [1010, 5], [1020, 7], [np.nan, 10], [np.nan, 14]])
+    found = pgm.sklearn.NaiveBayes().fit(X, list("aabbcc")).predict_proba([[1005, 7.5]])
+    means, deviations = [[995, 2], [1015, 6], [1005, 12]], [[5, 1], [5, 1], [125**0.5, 2]]
+    densities = stats.norm.pdf([1005, 7.5], means, deviations).prod(1)
+    np.testing.assert_allclose(found[0], densities / densities.sum(), 1e-4)

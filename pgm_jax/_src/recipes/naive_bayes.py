@@ -1,6 +1,11 @@
 """Naive Bayes classifiers."""
 
+import dataclasses
 from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
 
 from pgm_jax._src.data.discovery import variables_from_data
 from pgm_jax._src.data.variables import Discrete, Names, name_of
@@ -10,9 +15,10 @@ from pgm_jax._src.learning.em import EM
 from pgm_jax._src.learning.estimate_checks import check_estimate
 from pgm_jax._src.learning.fit import fit
 from pgm_jax._src.learning.method import Fit
-from pgm_jax._src.learning.statistics import counted_statistics
+from pgm_jax._src.learning.statistics import Statistics, counted_statistics
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.cpds.table import Table
+from pgm_jax._src.numerics.arrays import concrete
 from pgm_jax._src.numerics.families.normal import MultivariateNormal, Normal
 from pgm_jax._src.recipes.features import (
     Families,
@@ -67,7 +73,7 @@ def naive_bayes(
     model = BayesianNetwork([Table(label), *cpds])
     rows = Dataset.of(model, data, weights)
     prior = smoothing_priors(cpds, rows.evidence, rows.weights, smoothing, variance_smoothing)
-    labelled = fit(model, labelled_statistics(model, rows), prior=prior)
+    labelled = fit_classes(model, labelled_statistics(model, rows), prior)
     check_estimate(labelled, rows)
     correlated = [v.name for v in variables if family_of(v.name, family) is MultivariateNormal]
     if not any(_has_gaps(rows, name) for name in (label.name, *correlated)):
@@ -81,7 +87,7 @@ def _has_gaps(rows: Dataset, name: str) -> bool:
     return gaps is not None and bool(gaps[rows.counting()].any())
 
 
-def labelled_statistics(model: BayesianNetwork, rows: Dataset) -> Any:
+def labelled_statistics(model: BayesianNetwork, rows: Dataset) -> Statistics:
     """Counts that skip the gaps, which is exact since a missing leaf sums to one."""
     if _has_gaps(rows, label := model.variables[0].name):
         rows = Dataset(rows.evidence, rows.weights * (rows.evidence[label] >= 0), rows.split)
@@ -89,3 +95,25 @@ def labelled_statistics(model: BayesianNetwork, rows: Dataset) -> Any:
     if data_errors.failed(found.ok):
         data_errors.refuse_data(model, rows, None, None, structural=True)
     return found
+
+
+def fit_classes(model: BayesianNetwork, statistics: Statistics, prior: Any) -> Fit:
+    """A class that never shows a numeric feature gets its distribution over all the classes.
+
+    It would otherwise keep a default such as N(0, 1), and lose or win by the feature's units.
+    """
+    (part,) = statistics._parts
+    counts = [concrete(summary.count) for summary in part.summaries]
+    if any(count is None or not count.all() for count in counts):
+        pooled = dataclasses.replace(part, summaries=tuple(map(_pooled, part.summaries)))
+        model = fit(model, dataclasses.replace(statistics, _parts=(pooled,)), prior=prior).model
+    return fit(model, statistics, prior=prior)
+
+
+@jax.jit
+def _pooled(summary: Any) -> Any:
+    """The summary of all the rows in the place of each class's. Axes start `(CPDs, classes)`."""
+    by_class = jax.tree.map(lambda x: jnp.moveaxis(x, 1, 0), summary)
+    nothing = jax.tree.map(lambda x: jnp.zeros_like(x[0]), by_class)
+    total, _ = lax.scan(lambda total, own: (total + own, None), nothing, by_class)
+    return jax.tree.map(lambda x, like: jnp.broadcast_to(x[:, None], like.shape), total, summary)

@@ -18,7 +18,6 @@ from pgm_jax._src.inference.verbs import infer
 from pgm_jax._src.learning.dataset import Dataset
 from pgm_jax._src.learning.em import EM
 from pgm_jax._src.learning.expectation import lone_posterior
-from pgm_jax._src.learning.fit import fit
 from pgm_jax._src.lowering.networks import lower
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.cpds.table import Table
@@ -34,7 +33,7 @@ from pgm_jax._src.recipes.estimators.base import (
 )
 from pgm_jax._src.recipes.features import class_conditionals, smoothing_priors
 from pgm_jax._src.recipes.mixture import mixture
-from pgm_jax._src.recipes.naive_bayes import labelled_statistics
+from pgm_jax._src.recipes.naive_bayes import fit_classes, labelled_statistics
 
 _AMOUNTS = ("multinomial", "poisson")
 _COUNTS = ("bernoulli", *_AMOUNTS)
@@ -151,14 +150,15 @@ class NaiveBayes(ClassifierMixin, _ClassModel):
         return self
 
     def _counted(self, cpds: list[Any], data: Iterable[Any]) -> BayesianNetwork:
-        model, total, prior = BayesianNetwork(cpds), 0, None
+        model, prior = BayesianNetwork(cpds), None
+        total: Any = 0
         for _, (block, classes, weights) in data:
             rows = Dataset.of(model, self._values(block) | {"y": classes}, weights)
             total += labelled_statistics(model, rows)
             prior = prior or smoothing_priors(
                 cpds[1:], rows.evidence, rows.weights, self.smoothing, self.variance_smoothing
             )
-        return fit(model, total, prior=prior).model
+        return fit_classes(model, total, prior).model
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each row. A row that is impossible under all is refused."""
