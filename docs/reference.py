@@ -22,7 +22,8 @@ def public(module: str) -> Iterator[tuple[str, Any]]:
 
 def is_public(owner: Any, name: str) -> bool:
     """A class lists in `_internal` the attributes that only the package's own layers use."""
-    return not name.startswith("_") and name not in getattr(owner, "_internal", ())
+    internal = (vars(base).get("_internal", ()) for base in getattr(owner, "__mro__", ()))
+    return not name.startswith("_") and not any(name in names for names in internal)
 
 
 def members(value: Any) -> Iterator[tuple[str, Any]]:

@@ -320,9 +320,7 @@ def prior_marginals(model, folder):
         pgm.save(model, folder / "tables.bif")
         model = pgm.load(folder / "tables.bif")
     for cpd in model.cpds:
-        weights = np.exp(np.asarray(cpd._leaf, float)) * (
-            cpd._support is None or cpd._support.values
-        )
+        weights = np.exp(np.asarray(cpd.leaf, float)) * (cpd.support is None or cpd.support.values)
         scope = [variable.name for variable in (*cpd.parents, cpd.child)]
         operands[cpd.child.name] = (weights / weights.sum(-1, keepdims=True), scope)
     for variable in model.variables:

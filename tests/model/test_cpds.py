@@ -210,12 +210,12 @@ def test_parts_are_masked_by_name():
     network = pgm.BayesianNetwork(
         [pgm.Table(z), pgm.LinearGaussian(x), pgm.LinearGaussian(y, [x, z], weights=[1.0, 2.0])]
     )
-    moved = jax.tree.map(jnp.add, network, network._mask(["y.weights", "x"]))
+    moved = jax.tree.map(jnp.add, network, network.mask_of(["y.weights", "x"]))
     assert_allclose(moved["y"].weights.ravel(), [2, 3])
     assert_allclose(moved["y"].bias, 0)
     assert_allclose(moved["x"].bias, 1)
     with pytest.raises(ValueError, match=r"no part 'slope'. Its parts are 'weights'"):
-        network._mask(["y.slope"])
+        network.mask_of(["y.slope"])
 
 
 def test_from_edges():

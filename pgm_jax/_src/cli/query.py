@@ -17,7 +17,7 @@ from pgm_jax._src.printing import Cell, Share
 
 
 class _Question(NamedTuple):
-    model: Any
+    model: Model
     evidence: dict[str, Any]
     solver: Any
     asked: Sequence[Any]

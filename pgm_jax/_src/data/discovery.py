@@ -102,8 +102,8 @@ def _check_minus_one(variable: Discrete) -> None:
     if variable.states[0] == str(MISSING) and int(variable.states[-1]) < _MOST_CODES:
         name = variable.name
         raise ValueError(
-            f"The column {name!r} has the whole numbers {listed(variable._labels)}, where -1 could "
-            "be a label or a gap. If it is a label, give the column as strings or in a data "
+            f"The column {name!r} has the whole numbers {listed(variable.cell_labels)}, where -1 "
+            "could be a label or a gap. If it is a label, give the column as strings or in a data "
             f"frame. If it is a gap, write None or NaN, or pass pgm.Discrete({name!r}, states) in "
             "place of the name."
         )

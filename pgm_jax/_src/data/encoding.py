@@ -73,7 +73,7 @@ def decode(evidence: Evidence) -> dict[str, Any]:
     for name in evidence:
         variable = schema[name]
         if isinstance(variable, Discrete):
-            decoded[name] = labels_at(variable._labels, indices[..., schema.columns_of(name)])
+            decoded[name] = labels_at(variable.cell_labels, indices[..., schema.columns_of(name)])
         else:
             decoded[name] = np.asarray(evidence[name])[()]
     return decoded

@@ -61,15 +61,17 @@ class Evidence(Labelled, eqx.Module):
     [0, -1, 1]
     """
 
-    _internal: ClassVar = (
+    _internal: ClassVar[tuple[str, ...]] = (
         "groups",
         "index_array",
         "log_likelihood",
+        "mapped",
         "packing",
         "padded",
         "pattern",
         "reals",
         "soft_peaks",
+        "with_values",
     )
     """What the layers share. It is not public, and the reference omits it."""
 
@@ -127,7 +129,7 @@ class Evidence(Labelled, eqx.Module):
             return jnp.asarray(self.reals[found.name])
         return jnp.full(rows + found.plate_shape + found.shape, jnp.nan)
 
-    def _with(self, variable: Variable, values: Array) -> "Evidence":
+    def with_values(self, variable: Variable, values: Array) -> "Evidence":
         """With `(*batch, *plates, *event)` as the values of a variable or a slice."""
         whole, rows = variable.whole, self.index_array.shape[:-1]
         if whole is not variable:
@@ -145,7 +147,7 @@ class Evidence(Labelled, eqx.Module):
         )
         return dataclasses.replace(self, index_array=indices)
 
-    def _mapped(self, f: Callable[[Array, float], Array], **changes: Any) -> "Evidence":
+    def mapped(self, f: Callable[[Array, float], Array], **changes: Any) -> "Evidence":
         """With `f(array, what stands for a gap in it)` in place of each array of values."""
         return dataclasses.replace(
             self,
@@ -195,7 +197,7 @@ def _split_into_groups(evidence: Evidence) -> list[tuple[Array, Evidence]]:
     assert lengths is not None
 
     def group(number: int, members: Array) -> Evidence:
-        return evidence._mapped(
+        return evidence.mapped(
             lambda array, blank: packing.split(array, lengths, blank)[number],
             _ok=None if evidence._ok is None else evidence._ok[members],
             lengths=lengths[members],
@@ -210,7 +212,7 @@ def _pad(evidence: Evidence) -> Evidence:
     packing, lengths = evidence.packing, evidence.lengths
     assert packing is not None
     assert lengths is not None
-    return evidence._mapped(
+    return evidence.mapped(
         lambda array, blank: packing.padded(packing.split(array, lengths, blank), lengths, blank),
         packing=None,
     )

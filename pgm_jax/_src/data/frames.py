@@ -93,7 +93,7 @@ def labels_as_in(data: Any, variable: Discrete) -> tuple[Any, ...]:
     if table is not None and len(table.shape) == 2 and variable.name in table.columns:
         table = table.get_column(variable.name)
     elif table is None or len(table.shape) == 2 or not isinstance(data, Mapping):
-        return variable._labels
+        return variable.cell_labels
     cells = [cell for cell in series_column(table).cells if kind_of(cell) is not CellKind.GAP]
     kinds = set(map(kind_of, cells))
     # A class that no row has takes its type from those that some row has.
@@ -102,9 +102,9 @@ def labels_as_in(data: Any, variable: Discrete) -> tuple[Any, ...]:
     elif kinds == {CellKind.NUMBER}:
         cells = [number_of(state) for state in variable.states if NUMERAL.fullmatch(state)]
     elif all(isinstance(cell, str) for cell in cells):
-        return variable.states if cells else variable._labels
+        return variable.states if cells else variable.cell_labels
     found = {cell_position(variable, cell): cell for cell in cells}
-    return tuple(found.get(position, own) for position, own in enumerate(variable._labels))
+    return tuple(found.get(position, own) for position, own in enumerate(variable.cell_labels))
 
 
 def frame_coordinates(variable: Real, table: "nw.DataFrame[Any]") -> np.ndarray:

@@ -64,9 +64,9 @@ def encode_indexed(
     indexes = _Indexes(schema)
     index = index_of(values)
     if isinstance(values, Evidence):
-        index = values._labels.rows
-        if index is not None and values._labels.sequences is None:
-            indexes.found[values._labels.plates, 1] = index, "the evidence"
+        index = values.row_labels.rows
+        if index is not None and values.row_labels.sequences is None:
+            indexes.found[values.row_labels.plates, 1] = index, "the evidence"
     elif index is not None:
         names = getattr(values, "columns", [getattr(values, "name", None)])
         plates = [schema[n].plate_axes for n in names if schema.plated and n in schema.by_name]
@@ -78,28 +78,28 @@ def encode_indexed(
     if evidence is values:
         return evidence
     leading = evidence.index_array.shape[:-1]
-    if isinstance(values, Evidence) and values._labels is not NO_LABELS:
+    if isinstance(values, Evidence) and values.row_labels is not NO_LABELS:
         same = leading == values.index_array.shape[:-1]
-        return evidence._with_labels(values._labels) if same else evidence
+        return evidence.with_labels(values.row_labels) if same else evidence
     # Broadcasting may have added axes, and then no one label belongs to a row.
     for (plates, rank), (index, _) in sorted(indexes.found.items()):
         if not plates and len(leading) == rank and leading[0] == len(index):
             if rank == 1:
-                return evidence._with_labels(RowLabels(index.copy(deep=True)))
+                return evidence.with_labels(RowLabels(index.copy(deep=True)))
             # A wide frame has a row for each sequence, but one of a single column may not be wide.
             if leading[1] > 1:
-                return evidence._with_labels(RowLabels(sequences=index.to_numpy(copy=True)))
+                return evidence.with_labels(RowLabels(sequences=index.to_numpy(copy=True)))
         if plates and rank == 1 and not leading:
-            return evidence._with_labels(RowLabels(index.copy(deep=True), plates))
+            return evidence.with_labels(RowLabels(index.copy(deep=True), plates))
     return evidence
 
 
 def with_index_leaf(evidence: Evidence, values: Any) -> Evidence:
     """What `values` were encoded as, with a numeric index as a leaf that survives `jit`."""
-    leading, labels = evidence.index_array.shape[:-1], evidence._labels
+    leading, labels = evidence.index_array.shape[:-1], evidence.row_labels
     if isinstance(values, Evidence):
         same_rows = leading == values.index_array.shape[:-1]
-        return evidence._with_index_bits(values._index_bits if same_rows else None)
+        return evidence.with_index_bits(values._index_bits if same_rows else None)
     if (bits := index_to_bits(labels.rows)) is None:
         return evidence
     if evidence.lengths is not None and evidence.packing is None:
@@ -107,7 +107,7 @@ def with_index_leaf(evidence: Evidence, values: Any) -> Evidence:
             return evidence
         steps, bits = bits, np.zeros((*leading, 2), bits.dtype)
         bits[np.arange(leading[-1]) < lengths[..., None]] = steps
-    return evidence._with_index_bits(jnp.array(bits))
+    return evidence.with_index_bits(jnp.array(bits))
 
 
 class _Indexes:

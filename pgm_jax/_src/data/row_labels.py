@@ -9,7 +9,7 @@ verbs take it off the evidence before a solver sees it, and put it on the result
 """
 
 import copy
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Array, Integer
@@ -64,20 +64,22 @@ def index_from_bits(bits: np.ndarray) -> np.ndarray:
 class Labelled:
     """A module that carries `RowLabels`. A slot hides them from Equinox, which reads `__dict__`."""
 
+    _internal: ClassVar[tuple[str, ...]] = ("row_labels", "with_index_bits", "with_labels")
+
     __slots__ = ("_held_labels",)
 
     @property
-    def _labels(self) -> RowLabels:
+    def row_labels(self) -> RowLabels:
         return getattr(self, "_held_labels", NO_LABELS)
 
-    def _with_labels(self, labels: RowLabels) -> Self:
-        if labels is self._labels:
+    def with_labels(self, labels: RowLabels) -> Self:
+        if labels is self.row_labels:
             return self
         labelled = copy.copy(self)
         object.__setattr__(labelled, "_held_labels", labels)
         return labelled
 
-    def _with_index_bits(self, bits: IndexBits | None) -> Self:
+    def with_index_bits(self, bits: IndexBits | None) -> Self:
         """With this value in the field `_index_bits`, which each subclass declares."""
         if bits is vars(self)["_index_bits"]:
             return self
@@ -86,7 +88,7 @@ class Labelled:
         return changed
 
     def __getstate__(self) -> dict[str, Any]:
-        held = {} if self._labels is NO_LABELS else {"_held_labels": self._labels}
+        held = {} if self.row_labels is NO_LABELS else {"_held_labels": self.row_labels}
         return self.__dict__ | held
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -43,7 +43,7 @@ class Schema(Static):
         self.width = len(self.cardinalities)
         # Compiled code hands back the schema that it was traced with, so models whose labels
         # differ only in type must not share it.
-        typed = [(v.name, v._labels) for v in self.discrete if v._labels != v.states]
+        typed = [(v.name, v.cell_labels) for v in self.discrete if v.cell_labels != v.states]
         super().__init__(self.variables, *typed)
 
     def _number_elements(self) -> None:

@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self, final
+from typing import Any, ClassVar, Self, final
 
 import numpy as np
 
@@ -23,13 +23,15 @@ class _Plated:
     name: str
     plate_axes: Plates
 
-    _internal = (
+    _internal: ClassVar[tuple[str, ...]] = (
         "element_count",
+        "index_steps",
         "plain",
         "plate_axes",
         "plate_shape",
         "positions",
         "positions_in_whole",
+        "renamed",
         "whole",
     )
     """What the layers share. It is not public, and the reference omits it."""
@@ -45,12 +47,12 @@ class _Plated:
     def prev(self) -> Self:
         """This variable one time step earlier."""
         if self.whole is not self:
-            return functools.reduce(operator.getitem, self._steps, self.whole.prev)
-        return self._with(self.name + PREVIOUS, self.plate_axes)
+            return functools.reduce(operator.getitem, self.index_steps, self.whole.prev)
+        return self.renamed(self.name + PREVIOUS, self.plate_axes)
 
     def __getitem__(self, index: Any) -> Self:
         """Some elements of a plated variable, chosen as NumPy would from an array of its plates."""
-        return self._with(*selected(self, index))
+        return self.renamed(*selected(self, index))
 
     @property
     def plate_shape(self) -> tuple[int, ...]:
@@ -67,7 +69,7 @@ class _Plated:
         return self.name.whole if isinstance(self.name, Selection) else self
 
     @property
-    def _steps(self) -> tuple[Any, ...]:
+    def index_steps(self) -> tuple[Any, ...]:
         return self.name.steps if isinstance(self.name, Selection) else ()
 
     @property
@@ -79,12 +81,12 @@ class _Plated:
     @property
     def plain(self) -> Self:
         """One element, as a variable in its own right under the same name."""
-        return self._with(str(self.name), ()) if self.whole.plate_axes else self
+        return self.renamed(str(self.name), ()) if self.whole.plate_axes else self
 
     def _element(self, position: int) -> Self:
         return self[np.unravel_index(position, self.plate_shape)]
 
-    def _with(self, name: str, plates: Plates) -> Self:
+    def renamed(self, name: str, plates: Plates) -> Self:
         other = object.__new__(type(self))
         vars(other).update(vars(self), name=name, plate_axes=plates)
         return other
@@ -113,10 +115,12 @@ class Discrete(_Plated):
     {'row': 64, 'col': 63}
     """
 
+    _internal: ClassVar[tuple[str, ...]] = ("cell_labels",)
+
     name: str
     states: tuple[str, ...]
     plate_axes: Plates
-    _labels: tuple[Label, ...] = dataclasses.field(compare=False)
+    cell_labels: tuple[Label, ...] = dataclasses.field(compare=False)
     """The states in the types in which they were given."""
 
     def __init__(
@@ -134,7 +138,7 @@ class Discrete(_Plated):
         if len(set(labels)) < len(labels):
             raise ValueError(f"{name!r} lists the state {listed(repeated(labels))} twice.")
         vars(self).update(name=str(name), states=labels, plate_axes=checked_plates(name, plates))
-        vars(self).update(_labels=typed_labels(given, labels))
+        vars(self).update(cell_labels=typed_labels(given, labels))
 
     @property
     def cardinality(self) -> int:

@@ -84,16 +84,16 @@ def _undirected(model: MarkovNetwork) -> Sheet:
 
 def _table(table: Table) -> Sheet:
     states, parents = table.child.states[: 2 * _COLUMNS], table.parents
-    if not _is_known(table) or np.shape(table._leaf) != shape_of((*parents, table.child)):
+    if not _is_known(table) or np.shape(table.leaf) != shape_of((*parents, table.child)):
         return Sheet(repr(table))
     count = math.prod(shape_of(parents))
 
     def shown(array: Any) -> np.ndarray:
         return np.asarray(array).reshape(count, -1)[:_ROWS]
 
-    logs = np.asarray(table._leaf.map(shown), float)
-    if table._support is not None:
-        logs = np.where(shown(table._support.values), logs, -np.inf)
+    logs = np.asarray(table.leaf.map(shown), float)
+    if table.support is not None:
+        logs = np.where(shown(table.support.values), logs, -np.inf)
     weights = np.exp(logs - logs.max(-1, keepdims=True))
     probs = weights / weights.sum(-1, keepdims=True)
     given = f" | {', '.join(names_of(parents))}" if parents else ""
@@ -124,7 +124,7 @@ def _factor(factor: Factor) -> Sheet:
     if not _is_known(factor):
         return Sheet(repr(factor))
     size = math.prod(shape_of(factor.variables))
-    logs = np.asarray(factor._log_values).reshape(-1, size)
+    logs = np.asarray(factor.given_logs).reshape(-1, size)
     with np.errstate(over="ignore"):
         values = np.exp(logs[:_COLUMNS, :_ROWS].T, dtype=float)
     columns = np.hstack([values, logs.T[:_ROWS]]) if len(logs) == 1 else values
@@ -149,7 +149,7 @@ def _posterior(posterior: Posterior) -> Sheet:
     """One row of evidence gets bars. Rows, steps and the elements of a plate go across."""
     if not _is_known(posterior) or not posterior.ok.size:
         return Sheet(repr(posterior))
-    variables, entries = posterior._belief.variables, []
+    variables, entries = posterior.belief.variables, []
     found = row_summaries(posterior, variables[:_ROWS])
     for variable in variables[:_ROWS]:
         entries += itertools.islice(_entries(variable, found[variable.name]), _ROWS + 1)

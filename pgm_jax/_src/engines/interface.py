@@ -6,11 +6,13 @@ lowered factors and the rows of evidence, and gives an `Answer`.
 
 import abc
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
-from jaxtyping import Array, Int
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
 
 from pgm_jax._src.data.evidence import ObservationPattern
 from pgm_jax._src.lowering.lowered import Lowered
@@ -80,3 +82,16 @@ class Plan(Printable):
             f"Plan({len(self.order):,} variables eliminated, width {self.width}, "
             f"{self.cost:,} operations a row, {in_bytes(self.bytes)})"
         )
+
+
+def factor_marginals(
+    log_partition: Callable[..., Array], factors: Sequence[Any], weights: Float[Array, " rows"]
+) -> tuple[Float[Array, " rows"], tuple[Any, ...]]:
+    """`log_partition(*factors)`, and the posterior weight of each entry of those log-factors.
+
+    That weight is the gradient of the log-partition in the entry, so any engine that gives a sum
+    also gives an E-step. An entry that the rows share has the weighted sum over them.
+    """
+    totals, pull_back = jax.vjp(log_partition, *factors)
+    # Under `jax.set_mesh`, weights made on no mesh must take the type of the totals.
+    return totals, pull_back(jnp.zeros_like(totals) + weights)

@@ -43,8 +43,8 @@ def sound_tables(
                     Table,
                     child=child,
                     parents=tuple(parents),
-                    _leaf=LogLeaf(leaves.values[place], leaves.marks[place]),
-                    _support=None if are_full[place] else Mask(support[place]),
+                    leaf=LogLeaf(leaves.values[place], leaves.marks[place]),
+                    support=None if are_full[place] else Mask(support[place]),
                     _tie=None,
                 )
     return found

@@ -1,10 +1,8 @@
 """Loading and saving, by the file's extension."""
 
-import importlib
 import os
-from collections.abc import Iterator
-from types import ModuleType
-from typing import Any, Literal, overload
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple, overload
 
 import jax
 from jax.core import Tracer
@@ -12,29 +10,62 @@ from jax.core import Tracer
 from pgm_jax._src.atomic import is_gzip, replacing
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.errors import FormatError, IntractableError
+from pgm_jax._src.formats import (
+    bif,
+    csv_sequences,
+    csv_table,
+    gaussian_json,
+    net,
+    uai,
+    uai_evidence,
+    xdsl,
+    xdsl_writing,
+    xml_tree,
+    xmlbif,
+)
 from pgm_jax._src.formats.csv_rows import TextColumn
 from pgm_jax._src.formats.limits import FILE_BYTES
-from pgm_jax._src.formats.source import Path, read_source, starts_as_xml
+from pgm_jax._src.formats.native import archive
+from pgm_jax._src.formats.source import Path, Source, read_source, starts_as_xml
 from pgm_jax._src.messages import listed
 from pgm_jax._src.model.base import Model
 from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 
-_MODULES = {
-    "pgm": "native.archive",
-    "bif": "bif",
-    "xmlbif": "xmlbif",
-    "bifxml": "xmlbif",
-    "xml": "xmlbif",
-    "xml03": "xmlbif",
-    "net": "net",
-    "oobn": "net",
-    "xdsl": "xdsl",
-    "uai": "uai",
-    "json": "gaussian_json",
+
+class _Format(NamedTuple):
+    """A format other than our own."""
+
+    read: Callable[[Path, str | None], Model]
+    write: Callable[[Model], str] | None
+
+
+def _text(read: Callable[[Source], Model]) -> Callable[[Path, str | None], Model]:
+    return lambda path, encoding: read(read_source(path, encoding))
+
+
+def _read_xml(path: Path, encoding: str | None) -> Model:
+    """The root element says which format it is, whatever the extension."""
+    root, readers = xml_tree.parse(path, encoding), {"bif": xmlbif.read, "smile": xdsl.read}
+    if root.tag not in readers:
+        raise root.error(f"The root element is <{root.tag}>, and not <BIF> or <smile>.")
+    return readers[root.tag](root)
+
+
+def _read_bif(path: Path, encoding: str | None) -> Model:
+    """Weka gives its XML the extension .bif."""
+    return (_read_xml if starts_as_xml(path) else _text(bif.read))(path, encoding)
+
+
+_NATIVE = "pgm"
+_FOREIGN = {
+    "bif": _Format(_read_bif, bif.write),
+    **dict.fromkeys(["xmlbif", "bifxml", "xml", "xml03"], _Format(_read_xml, xmlbif.write)),
+    **dict.fromkeys(["net", "oobn"], _Format(_text(net.read), net.write)),
+    "xdsl": _Format(_read_xml, xdsl_writing.write),
+    "uai": _Format(_text(uai.read), uai.write),
+    "json": _Format(_text(gaussian_json.read), None),
 }
-_XML_ROOTS = {"bif": "xmlbif", "smile": "xdsl"}
-_WRITERS = {"xdsl": "xdsl_writing"}
 
 
 def load(
@@ -61,17 +92,11 @@ def load(
     """
     kind = _kind(path, format)
     _check_encoding(encoding)
-    if kind == _MODULES["pgm"]:
-        return _module(kind).read(path, like)
+    if kind == _NATIVE:
+        return archive.read(path, like)
     if like is not None:
         raise ValueError(f"like= is for .pgm files, which {os.fspath(path)} is not.")
-    # Weka gives its XML the extension .bif.
-    if kind not in _XML_ROOTS.values() and not (kind == "bif" and starts_as_xml(path)):
-        return _module(kind).read(read_source(path, encoding))
-    root = _module("xml_tree").parse(path, encoding)
-    if root.tag not in _XML_ROOTS:
-        raise root.error(f"The root element is <{root.tag}>, and not <BIF> or <smile>.")
-    return _module(_XML_ROOTS[root.tag]).read(root)
+    return _FOREIGN[kind].read(path, encoding)
 
 
 def save(model: Model, path: Path, *, format: str | None = None) -> None:
@@ -93,14 +118,15 @@ def save(model: Model, path: Path, *, format: str | None = None) -> None:
     if any(isinstance(leaf, Tracer) for leaf in leaves) or leaves[0].ndim != 1:
         raise ValueError("save takes one concrete model: not a stack of them, nor one under jit.")
     kind = _kind(path, format)
-    if kind == _MODULES["json"]:
+    write = archive.write if kind == _NATIVE else _FOREIGN[kind].write
+    if write is None:
         raise FormatError(f"{os.fspath(path)}: JSON is only read. Save as .pgm or .net.")
     try:
-        if kind != _MODULES["pgm"] and isinstance(model, Network) and model.schema.plated:
+        if kind != _NATIVE and isinstance(model, Network) and model.schema.plated:
             model = _unrolled(model)
-        content = _module(_WRITERS.get(kind, kind)).write(model)
+        content = write(model)
     except FormatError as error:
-        advice = "" if kind == _MODULES["pgm"] else " A .pgm file can hold any model."
+        advice = "" if kind == _NATIVE else " A .pgm file can hold any model."
         raise FormatError(f"{os.fspath(path)}: {error}{advice}") from None
     encoded = content.encode() if isinstance(content, str) else content
     if len(encoded) > FILE_BYTES and (isinstance(content, str) or is_gzip(path)):
@@ -190,12 +216,12 @@ def evidence_chunks(
         )
     _check_encoding(encoding)
     if _extension(path) == "evid":
-        return iter([_module("uai_evidence").read(read_source(path, encoding), model.schema)])
+        return iter([uai_evidence.read(read_source(path, encoding), model.schema)])
     if isinstance(model, DynamicNetwork):
-        read = _module("csv_sequences").read_chunks
-        return read(path, model, chunk_size, encoding, decimal, sequence, columns)
-    read = _module("csv_table").read_chunks
-    return read(path, model.schema, chunk_size, encoding, decimal, columns)
+        return csv_sequences.read_chunks(
+            path, model, chunk_size, encoding, decimal, sequence, columns
+        )
+    return csv_table.read_chunks(path, model.schema, chunk_size, encoding, decimal, columns)
 
 
 def _unrolled(model: Network) -> Network:
@@ -211,12 +237,12 @@ def _extension(path: Path) -> str:
 
 def _kind(path: Path, format: str | None) -> str:
     name = _extension(path) if format is None else format.lower().removeprefix(".")
-    if name not in _MODULES:
+    if name not in (known := [_NATIVE, *_FOREIGN]):
         raise FormatError(
-            f"{os.fspath(path)}: {name!r} is not one of the formats {listed(_MODULES)}. "
+            f"{os.fspath(path)}: {name!r} is not one of the formats {listed(known)}. "
             "Name one in the extension, or as in format='bif'."
         )
-    return _MODULES[name]
+    return name
 
 
 def _check_encoding(encoding: str | None) -> None:
@@ -224,8 +250,3 @@ def _check_encoding(encoding: str | None) -> None:
         "".encode(encoding or "utf-8")
     except LookupError:
         raise ValueError(f"There is no encoding {encoding!r}. Try 'cp1252' or 'utf-16'.") from None
-
-
-def _module(name: str) -> ModuleType:
-    """Each format is imported when it is first used."""
-    return importlib.import_module(f"{__package__}.{name}")

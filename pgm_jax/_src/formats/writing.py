@@ -62,8 +62,8 @@ def probabilities(cpd: CPD, allowance: Allowance) -> tuple[_Scope, np.ndarray, n
         raise FormatError(str(error)) from None
     if isinstance(cpd, Table):
         # On the host, where small probabilities survive and no shape has to be compiled.
-        leaf = np.asarray(cpd._leaf)
-        logs = leaf if cpd._support is None else np.where(cpd._support.values, leaf, -np.inf)
+        leaf = np.asarray(cpd.leaf)
+        logs = leaf if cpd.support is None else np.where(cpd.support.values, leaf, -np.inf)
     else:
         *parents, child = jnp.broadcast_arrays(*jnp.indices(shape_of(scope), sparse=True))
         logs = np.asarray(cpd._log_prob(child, parents))
@@ -86,7 +86,7 @@ def factor_values(
     """
     tables = []
     for factor in model.factors:
-        logs = np.asarray(factor._log_values, dtype=float)
+        logs = np.asarray(factor.given_logs, dtype=float)
         if (abs(logs[logs > -np.inf]) > _LARGEST_LOG).any():
             raise FormatError(
                 f"The factor over {listed(names_of(factor.variables))} has values that only their "

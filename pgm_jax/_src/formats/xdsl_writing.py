@@ -62,9 +62,9 @@ def _node(cpd: CPD, allowance: Allowance) -> list[str]:
 
 def _gate(cpd: Noisy) -> dict[str, list[str]] | None:
     """The parts of a noisy-MAX node, if GeNIe's rules allow this one."""
-    if list(cpd._ranks) != sorted(cpd._ranks, reverse=True):
+    if list(cpd.ranks) != sorted(cpd.ranks, reverse=True):
         return None
-    logs = np.asarray(cpd._proposals())
+    logs = np.asarray(cpd.proposals())
     probs, strengths, rows, start = np.exp(logs.astype(float)), [], [], 1
     for parent in cpd.parents:
         # The state with no effect comes last.

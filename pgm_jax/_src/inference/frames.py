@@ -37,8 +37,8 @@ def summaries(posterior: Any, variables: Sequence[Variable]) -> dict[str, np.nda
 
 def row_summaries(posterior: Any, variables: Sequence[Variable]) -> dict[str, np.ndarray]:
     """The same, but sequences have one leading axis, with the steps of each in turn."""
-    return posterior._belief.without_padding(
-        lambda belief: summaries(dataclasses.replace(posterior, _belief=belief), variables)
+    return posterior.belief.without_padding(
+        lambda belief: summaries(dataclasses.replace(posterior, belief=belief), variables)
     )
 
 
@@ -50,7 +50,7 @@ def _probs(posterior: Any, variables: Sequence[Discrete]) -> dict[str, np.ndarra
         joined = None
     if joined is None:
         return {variable.name: np.asarray(posterior.probs(variable)) for variable in variables}
-    held = [v for v in posterior._belief.variables if isinstance(v, Discrete)]
+    held = [v for v in posterior.belief.variables if isinstance(v, Discrete)]
     shapes = {v.name: (*v.plate_shape, v.cardinality) for v in held}
     parts = np.split(joined, np.cumsum(list(map(math.prod, shapes.values())))[:-1], axis=-1)
     return {
@@ -80,10 +80,10 @@ def posterior_frame(posterior: "Posterior", backend: str) -> Any:
             return [f"P({variable.name}={state})" for state in variable.states]
         return [f"{m}({n})" for n in coordinate_names(variable) for m in ("mean", "variance")]
 
-    belief = posterior._belief
+    belief = posterior.belief
     found = row_summaries(posterior, belief.variables)
     tables = {variable: (titles(variable), found[variable.name]) for variable in belief.variables}
-    return _frame(tables, belief.lengths, posterior._labels, posterior._index_bits, backend)
+    return _frame(tables, belief.lengths, posterior.row_labels, posterior._index_bits, backend)
 
 
 def evidence_frame(evidence: Evidence, backend: str) -> Any:
@@ -93,7 +93,7 @@ def evidence_frame(evidence: Evidence, backend: str) -> Any:
         found = {name: steps_only(array, np.asarray(lengths)) for name, array in found.items()}
     variables = [evidence.pattern.schema[name] for name in found]
     tables = {v: (coordinate_names(v), np.asarray(found[v.name])) for v in variables}
-    return _frame(tables, lengths, evidence._labels, evidence._index_bits, backend)
+    return _frame(tables, lengths, evidence.row_labels, evidence._index_bits, backend)
 
 
 def _sequence_columns(lengths: Any, labels: RowLabels) -> dict[str, np.ndarray]:

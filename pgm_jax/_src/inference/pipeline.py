@@ -30,7 +30,7 @@ def solve(
     solver._check_model(model)
     # A frame's index would key compiled code, and far peaks of soft evidence would swamp its
     # digits.
-    bare, peaks = evidence._with_index_bits(None), evidence.soft_peaks
+    bare, peaks = evidence.with_index_bits(None), evidence.soft_peaks
     if peaks is not None:
         bare = dataclasses.replace(bare, soft_peaks=None)
     on_devices = functools.partial(_on_devices, solver, model, query)
@@ -67,9 +67,9 @@ def _on_one_device(
         solution = solver._solve(model, evidence, query, key)
     else:
         solution = solver._resume(model, evidence, state, key)
-    if not (solver._stochastic or may_be_obstructed(model, evidence)):
+    if not (solver.stochastic or may_be_obstructed(model, evidence)):
         return solution
-    return reported(solution, evidence, state, functools.partial(solver._obstacles, model))
+    return reported(solution, evidence, state, functools.partial(solver.obstacles, model))
 
 
 def _total_peaks(peaks: Array, evidence: Evidence) -> Float[Array, " *batch"]:

@@ -1,7 +1,7 @@
 """What the verbs return."""
 
 from collections.abc import Callable
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, Int
@@ -37,7 +37,9 @@ class Posterior(Labelled, Printable, eqx.Module):
         steps: From a fixed-point iteration: how many steps it took.
     """
 
-    _belief: Belief
+    _internal: ClassVar[tuple[str, ...]] = ("belief",)
+
+    belief: Belief
     log_partition: Float[Array, " *batch"]
     ok: Bool[Array, " *batch"]
     state: Any = None
@@ -57,7 +59,7 @@ class Posterior(Labelled, Printable, eqx.Module):
         A joint must lie within one that was asked for with `joint=`. With no name: all the
         marginals, joined along the last axis in the order of the model's variables.
         """
-        return self._belief.probs(names_of(names))
+        return self.belief.probs(names_of(names))
 
     def log_probs(self, *names: str | Variable) -> Float[Array, "*batch states"]:
         """The logarithm of `probs`. Use it in a loss.
@@ -70,20 +72,20 @@ class Posterior(Labelled, Printable, eqx.Module):
         >>> print(np.float64(pgm.infer(coin, sure).log_probs("a")).round(3))
         [   0. -200.]
         """
-        return self._belief.log_probs(names_of(names))
+        return self.belief.log_probs(names_of(names))
 
     def mean(self, name: str | Variable) -> Array:
         """The mean of a variable. For a discrete one, that of its state index."""
         if not isinstance(name, str | Variable):
             raise TypeError(f"mean takes one variable, not {name!r}. Call it for each.")
-        return self._belief.mean(name_of(name))
+        return self.belief.mean(name_of(name))
 
     def cov(self, name: Names) -> Array:
         """The variance of a scalar or of a state index, or the covariance matrix of a vector.
 
         For a list of Real variables: the joint covariance of all their coordinates.
         """
-        return self._belief.cov(*names_of(name))
+        return self.belief.cov(*names_of(name))
 
     def expectation(self, f: Callable[..., Any], *names: str | Variable) -> Any:
         """The mean of `f`, which takes one value of each variable: an index, if it is discrete.
@@ -95,7 +97,7 @@ class Posterior(Labelled, Printable, eqx.Module):
         >>> round(float(posterior.expectation(lambda a, b: a == b, "lung", "bronc")), 4)
         0.558
         """
-        return self._belief.expectation(refusing_labels(f), names_of(names))
+        return self.belief.expectation(refusing_labels(f), names_of(names))
 
     def to_frame(self, backend: str = "pandas") -> Any:
         """A data frame with a row for each row of evidence, or each step of a sequence.
@@ -112,7 +114,7 @@ class Posterior(Labelled, Printable, eqx.Module):
 
     def __repr__(self) -> str:
         batch = getattr(self.ok, "shape", None)
-        return f"Posterior({counted(len(self._belief.variables), 'variable')}, batch_shape={batch})"
+        return f"Posterior({counted(len(self.belief.variables), 'variable')}, batch_shape={batch})"
 
 
 @final
@@ -137,7 +139,7 @@ class Mode(Labelled, Printable, eqx.Module):
         >>> pgm.mode(pgm.examples.asia(), {"smoke": ["yes", "no"]}).to_frame()["bronc"].tolist()
         ['yes', 'no']
         """
-        rows = self.assignment._with_labels(self._labels)._with_index_bits(self._index_bits)
+        rows = self.assignment.with_labels(self.row_labels).with_index_bits(self._index_bits)
         return frames.evidence_frame(rows, backend)
 
     def __repr__(self) -> str:

@@ -47,10 +47,17 @@ class Solver(eqx.Module, Generic[M]):
     and then calls cached jitted functions, so that it is fast whether or not the caller jits.
     """
 
-    _stochastic: ClassVar[bool] = False
+    _internal: ClassVar[tuple[str, ...]] = (
+        "check_result",
+        "obstacles",
+        "stochastic",
+        "understates",
+    )
+
+    stochastic: ClassVar[bool] = False
     """Whether its gradients are noisy, which rules out a line search."""
 
-    _understates: ClassVar[bool] = False
+    understates: ClassVar[bool] = False
     """Whether its log Z is a lower bound that a fit could exploit by subtracting it."""
 
     @abc.abstractmethod
@@ -71,11 +78,11 @@ class Solver(eqx.Module, Generic[M]):
     def _encode(self, model: Model, evidence: Any) -> Evidence:
         return model.encode(evidence)
 
-    def _obstacles(self, model: M, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
+    def obstacles(self, model: M, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
         """Why a row may have no answer."""
         return for_any_solver(model, evidence, state)
 
-    def _check_result(self, model: M, log_total: ArrayLike) -> None:
+    def check_result(self, model: M, log_total: ArrayLike) -> None:
         """Refuse what only solving could find out. Under `jit` that stays NaN, with `ok` false."""
 
     def _required(self, key: Key) -> PRNGKeyArray:

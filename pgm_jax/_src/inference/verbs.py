@@ -244,7 +244,7 @@ def _with_offset(model: Model, log_total: Array) -> Array:
 
 def _with_rows_of(evidence: Evidence, result: Result) -> Result:
     """With the index and the sequences of the frame that the evidence came from."""
-    return result._with_labels(evidence._labels)._with_index_bits(evidence._index_bits)
+    return result.with_labels(evidence.row_labels).with_index_bits(evidence._index_bits)
 
 
 def _known(model: Model, names: Names | None) -> WantedNames:

@@ -93,13 +93,13 @@ def _estimate(
 ) -> Fit:
     learner = learner_for(model)
     networks = learner.networks(model)
-    fitted = learner.rebuilt(model, tuple(map(maximized, networks, statistics._parts, rules)))
+    fitted = learner.rebuilt(model, tuple(map(maximized, networks, statistics.parts, rules)))
     ok = statistics.ok & all_finite(fitted)
     fitted = jax.tree.map(lambda new, old: jnp.where(ok, new, old), fitted, model)
-    marks = tuple(map(unvisited, networks, statistics._parts))
+    marks = tuple(map(unvisited, networks, statistics.parts))
     return Fit(fitted, solver, jnp.zeros(0), ok, ok, marks)
 
 
 def _degenerate(model: Model, statistics: Statistics, rules: tuple[Rules, ...]) -> list[str]:
-    networks = map(maximized, learner_for(model).networks(model), statistics._parts, rules)
+    networks = map(maximized, learner_for(model).networks(model), statistics.parts, rules)
     return [name for n in networks for name in other_names(n) if not all_finite(n[name])]

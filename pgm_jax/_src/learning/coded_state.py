@@ -79,9 +79,9 @@ def _parts(tree: Any) -> Iterator[Any]:
         size = network.structure.layout.size
         yield _flat(network.table_array, np.arange(size), size + np.arange(size), table=True)
         if isinstance(network, BayesianNetwork):
-            if network._parameters is not None:
-                yield _flat(network._parameters, *_parameter_places(network), table=False)
-            yield from jax.tree.leaves(network._modules)
+            if network.parameter_array is not None:
+                yield _flat(network.parameter_array, *_parameter_places(network), table=False)
+            yield from jax.tree.leaves(network.modules)
 
 
 def _flat(array: Any, values: np.ndarray, marks: np.ndarray, *, table: bool) -> Any:

@@ -59,7 +59,7 @@ def conjugate_posterior(
             for name, number in network.structure.tables.items():
                 if name not in bare:
                     own = logs[layout.place(number)].reshape(shape_of(layout.scopes[number]))
-                    found[name] = Dirichlet._from_logs(jnp.asarray(own))
+                    found[name] = Dirichlet.from_logs(jnp.asarray(own))
         for treatment in rules.treatments:
             if treatment.priors is not None:
                 stacked = _updated(_posterior_of, network, statistics, treatment)
@@ -138,7 +138,7 @@ def _prepared(
     else:
         remedy = "With gaps the posterior is not conjugate: pgm.fit with EM finds its mode."
         data = complete_statistics(model, Dataset.of(model, data, weights), user, remedy)
-    return list(zip(networks, data._parts, rules, strict=True)), data.ok
+    return list(zip(networks, data.parts, rules, strict=True)), data.ok
 
 
 def _tables_without_prior(network: BayesianNetwork, rules: Rules) -> list[str]:

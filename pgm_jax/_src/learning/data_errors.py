@@ -93,7 +93,7 @@ def refuse_bad_row(
         log_probs = np.asarray(jax.jit(log_prob)(model, data.evidence, solver, key=key))
         if (impossible := ~np.isfinite(log_probs) & (np.asarray(data.weights) != 0)).any():
             _refuse_unanswered(model, data.evidence, solver_for(model, solver), impossible)
-            solver_for(model, solver)._check_result(model, log_probs[impossible])
+            solver_for(model, solver).check_result(model, log_probs[impossible])
             raise ValueError(
                 f"The data in {data.place(impossible)} is impossible under the model, which gives "
                 f"it log-probability {log_probs[impossible][0]}. {_LEAVE_OUT}, or start from a "
@@ -103,7 +103,7 @@ def refuse_bad_row(
 
 def _refuse_unanswered(model: Model, evidence: Evidence, solver: Solver, among: np.ndarray) -> None:
     def refuse(rows: Evidence, _: Key, among: np.ndarray) -> None:
-        refuse_obstacles(rows, None, functools.partial(solver._obstacles, model), among)
+        refuse_obstacles(rows, None, functools.partial(solver.obstacles, model), among)
 
     if evidence.packing is None:
         refuse(evidence, None, among)

@@ -38,11 +38,11 @@ class Dataset(eqx.Module):
         """From the arguments of `fit`. Concrete data stays concrete, even under `jit`."""
         if data is None:
             raise TypeError("The data must be a frame, a mapping, an array or Evidence, not None.")
-        evidence = model.encode(data)._with_index_bits(None)
+        evidence = model.encode(data).with_index_bits(None)
         batch, sequences = evidence.batch_shape, evidence.lengths is not None
         if sequences:
             check_time_axis(evidence)
-        weights = aligned_weights(weights, evidence._labels, sequences=sequences)
+        weights = aligned_weights(weights, evidence.row_labels, sequences=sequences)
 
         def flat(array: Array) -> Array:
             shape = (math.prod(batch), *array.shape[len(batch) :])
@@ -198,7 +198,7 @@ def without(evidence: Evidence, names: tuple[str, ...], *, promise: bool) -> Evi
         pattern=ObservationPattern.of(schema, given, observed),
         index_array=jnp.where(columns, MISSING, evidence.index_array),
         reals={name: values for name, values in evidence.reals.items() if name in given},
-    )._with_labels(evidence._labels)
+    ).with_labels(evidence.row_labels)
 
 
 @jax.jit

@@ -96,7 +96,7 @@ class EM(Method):
         restarts = 1 if problem.complete else self.restarts
         given, budget = StepInputs(problem, solver, self.tolerance), memory_budget(solver)
         # Complete data takes one step, and a sampler's noise hides how much is left.
-        noisy = solver is not None and solver._stochastic
+        noisy = solver is not None and solver.stochastic
         pairs = _secant_pairs(model, budget)
         # A large model makes room for acceleration only if it may use it.
         plain = problem.complete or noisy or not (pairs or self.tolerance)

@@ -4,13 +4,13 @@ import dataclasses
 import math
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.states import MISSING
+from pgm_jax._src.engines.interface import factor_marginals
 from pgm_jax._src.inference.networks.exact import EXACT
 from pgm_jax._src.inference.networks.factors import FactorSolver
 from pgm_jax._src.inference.solver import Solver
@@ -37,14 +37,14 @@ def expected(
 ) -> tuple[NetworkStatistics, Float[Array, " rows"]]:
     """The statistics averaged over all that is missing, and the log-partition of each row."""
     engine = EXACT if solver is None else solver
-    if not isinstance(engine, FactorSolver) or not engine._gives_statistics:
+    if not isinstance(engine, FactorSolver) or not engine.gives_statistics:
         raise ValueError(
             f"{type(solver).__name__} gives no expected statistics of a {type(network).__name__}. "
             "Leave the solver out, or use pgm.Gradient()."
         )
 
     def summed(lowered: Lowered, rows: Evidence) -> Array:
-        job = engine._job(
+        job = engine.job(
             lowered.graph, rows.pattern, Query(Task.FACTOR_MARGINALS), rows.batch_shape
         )
         return job.run(lowered, rows.index_array, None).log_total
@@ -69,9 +69,9 @@ def _by_gradient(summed: Callable, lowered: Lowered, rows: Evidence, weights: Ar
         moved = dataclasses.replace(lowered, log_values=log_values, row_values=row_values)
         return summed(moved, rows)
 
-    totals, pull_back = jax.vjp(log_partition, lowered.log_values, lowered.row_values)
-    # Under `jax.set_mesh`, weights made on no mesh must take the type of the totals.
-    return totals, *pull_back(jnp.zeros_like(totals) + weights)
+    factors = lowered.log_values, lowered.row_values
+    totals, (shared, per_row) = factor_marginals(log_partition, factors, weights)
+    return totals, shared, per_row
 
 
 def _of_one_variable(lowered: Lowered, indices: Array, weights: Array) -> Flows:

@@ -119,7 +119,7 @@ class Gradient(Method):
             raise ValueError(f"The data has no values for the target {listed(absent)}.")
         if pseudo := self.pseudo_likelihood:
             check_pseudo_likelihood(model, data, solver)
-        elif solver is not None and solver._understates and (targets or not model.is_normalized):
+        elif solver is not None and solver.understates and (targets or not model.is_normalized):
             raise ValueError(
                 f"{type(solver).__name__} understates log Z, so this likelihood could rise without "
                 "limit. Use pgm.BeliefPropagation(), or Gradient(pseudo_likelihood=True)."
@@ -128,7 +128,7 @@ class Gradient(Method):
         tolerance = self.tolerance
         if tolerance is None:
             tolerance = 1e-8 if data.weights.dtype == jnp.float64 else 1e-5
-        noisy = bool(self.batch_size) or (solver is not None and solver._stochastic)
+        noisy = bool(self.batch_size) or (solver is not None and solver.stochastic)
         optimizer = (
             default_optimizer(noisy)
             if self._optimizer is None

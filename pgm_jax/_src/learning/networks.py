@@ -32,7 +32,7 @@ def other_names(network: Network) -> list[str]:
 def log_entries(network: Network) -> Float[Array, " entries"]:
     """The logarithm of every table entry."""
     if isinstance(network, MarkovNetwork):
-        return network._log_values()
+        return network.flat_log_values()
     return network.structure.layout.log_probs(network.table_leaf)
 
 
@@ -49,14 +49,14 @@ def held_parameters(
     entries = tables.values | frozen_entries | ~network.structure.layout.support
     held = _with_leaves(network, LogLeaf(entries, tables.marks), stacks)
     if frozen_others and isinstance(network, BayesianNetwork):
-        return jax.tree.map(jnp.logical_or, held, network._mask(frozen_others))
+        return jax.tree.map(jnp.logical_or, held, network.mask_of(frozen_others))
     return held
 
 
 def _with_leaves(network: Network, tables: LogLeaf, stacks: Sequence[Any]) -> Any:
     network = eqx.tree_at(lambda old: old.table_array, network, tables.joined())
     return (
-        network._with_stacks(stacks) if stacks and isinstance(network, BayesianNetwork) else network
+        network.with_stacks(stacks) if stacks and isinstance(network, BayesianNetwork) else network
     )
 
 

@@ -13,6 +13,7 @@ from pgm_jax._src.data.encoding import assemble
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.data.variables import Discrete, Names, event_of, names_of, whole_name
+from pgm_jax._src.engines.interface import factor_marginals
 from pgm_jax._src.inference.beliefs import tables_of
 from pgm_jax._src.inference.networks import plates
 from pgm_jax._src.inference.networks.exact import ExactSolver, assume_shared_observed
@@ -41,7 +42,7 @@ class TemplateLearner(Learner[BayesianNetwork]):
         return (model.template,)
 
     def rebuilt(self, model: Network, networks: Sequence[Any]) -> Any:
-        return networks[0]._with_structure(model.structure)
+        return networks[0].with_structure(model.structure)
 
     def frozen_names(self, model: BayesianNetwork, frozen: Names) -> Names:
         """A variable stands for the distributions of all its slices."""
@@ -89,7 +90,7 @@ class TemplateLearner(Learner[BayesianNetwork]):
         solver = solver_for(model, solver)
         if not isinstance(solver, ExactSolver):
             return NetworkLearner().expected(model, data, weights, solver, key)
-        data = with_constants(model, assume_shared_observed(solver._options, model, data))
+        data = with_constants(model, assume_shared_observed(solver.options, model, data))
         statistics, totals = _expected(solver, model, data, weights)
         return (statistics,), totals
 
@@ -105,17 +106,17 @@ class FieldLearner(Learner[Network]):
     def expected(
         self, model: Network, data: Evidence, weights: Array, solver: Solver | None, key: Key
     ) -> Expected:
-        totals, pull_back = jax.vjp(
-            lambda own: centred_log_partition(own, data, solver, key=key), model
+        totals, (marginals,) = factor_marginals(
+            lambda own: centred_log_partition(own, data, solver, key=key), [model], weights
         )
-        return (NetworkStatistics.of(pull_back(weights)[0].log_tables),), totals
+        return (NetworkStatistics.of(marginals.log_tables),), totals
 
 
 def _expected(
     solver: Any, model: BayesianNetwork, data: Evidence, weights: Array
 ) -> tuple[NetworkStatistics, Array]:
     """The statistics and the log-likelihoods, for data with any batch axes. `weights` lead."""
-    batch, options = data.batch_shape, solver._options
+    batch, options = data.batch_shape, solver.options
     weights = jnp.broadcast_to(jnp.expand_dims(weights, range(weights.ndim, len(batch))), batch)
     if not model.schema.plated:
         flat = jax.tree.map(lambda x: x.reshape(math.prod(batch), *x.shape[len(batch) :]), data)

@@ -28,7 +28,7 @@ Runner = Callable[[Int[Array | np.ndarray, "*runs"], Oversight], Outcome]
 def memory_budget(solver: Solver | None) -> int:
     """The solver's, in bytes, or the default if it has none."""
     if isinstance(solver, ExactSolver):
-        return solver._options.memory_budget
+        return solver.options.memory_budget
     return getattr(solver, "memory_budget", DEFAULT_MEMORY_BUDGET)
 
 

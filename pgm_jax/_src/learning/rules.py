@@ -90,7 +90,7 @@ class Rules(eqx.Module):
         pseudocounts: Added to the count of each entry of a Bayesian network's tables.
         penalties: The ridge on each entry of a Markov network's.
         treatments: These cover the other distributions, but for those that are wholly frozen.
-        frozen_others: What is frozen of those, as the network's `_mask` takes it.
+        frozen_others: What is frozen of those, as the network's `mask_of` takes it.
     """
 
     pseudocounts: Float[Array, " entries"] | None

@@ -1,7 +1,7 @@
 """Sufficient statistics: all that a closed-form fit needs to know of the data."""
 
 import functools
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 import jax
@@ -39,8 +39,10 @@ class Statistics(eqx.Module):
         ok: False if a traced call met data that it would have refused.
     """
 
+    _internal: ClassVar[tuple[str, ...]] = ("parts",)
+
     _structures: tuple[Any, ...] = eqx.field(static=True)
-    _parts: tuple[NetworkStatistics, ...]
+    parts: tuple[NetworkStatistics, ...]
     _weight: Tally
     ok: Bool[Array, ""]
 
@@ -50,7 +52,7 @@ class Statistics(eqx.Module):
         return exact(self._weight)
 
     def __getitem__(self, key: int | Names) -> Any:
-        for structure, part in zip(self._structures[::-1], self._parts[::-1], strict=True):
+        for structure, part in zip(self._structures[::-1], self.parts[::-1], strict=True):
             if isinstance(structure, MarkovStructure):
                 number = structure.find(key)
             elif (number := structure.tables.get(name_of(key))) is None:  # pyright: ignore
@@ -177,5 +179,5 @@ def _total_weight(data: Dataset) -> Tally:
 
 @jax.jit
 def _merged(a: Statistics, b: Statistics) -> Statistics:
-    parts = tuple(x + y for x, y in zip(a._parts, b._parts, strict=True))
+    parts = tuple(x + y for x, y in zip(a.parts, b.parts, strict=True))
     return Statistics(a._structures, parts, a._weight + b._weight, a.ok & b.ok)

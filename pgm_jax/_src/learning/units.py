@@ -101,7 +101,7 @@ def _stretched(step: Any, units: Units | None, about: Any) -> Any:
     if units is None:
         return step
     linear = isinstance(step, LinearGaussian)
-    shift, inputs = (step.bias, step._inputs) if linear else (step.distribution.mean, 0)
+    shift, inputs = (step.bias, step.weights.shape[-1]) if linear else (step.distribution.mean, 0)
     owners, size = len(shift), units.spreads.shape[1] - inputs
     if about is None:
         centre, scales = (part[:, None, inputs:] for part in units)
@@ -116,7 +116,9 @@ def _stretched(step: Any, units: Units | None, about: Any) -> Any:
     centres, spreads = (part[:, None, None, :inputs] for part in units)
     weights = step.weights.reshape(*moved.shape, inputs) * scales[..., None] / spreads
     bias = moved - (weights * centres).sum(-1)
-    return step._with(_weights=weights.reshape(step.weights.shape), _bias=bias.reshape(shift.shape))
+    return step.with_fields(
+        _weights=weights.reshape(step.weights.shape), _bias=bias.reshape(shift.shape)
+    )
 
 
 def resolution(problem: FitProblem, units: AllUnits | None, model: Model) -> Float[Array, ""]:

@@ -28,7 +28,7 @@ def lower(network: Network, evidence: Evidence) -> Lowered:
     """The factors, whose product is the joint distribution."""
     if isinstance(network, MarkovNetwork):
         leaf = network.table_leaf
-        shared = network._log_values(), zeros.leaf_slack(leaf), zeros.open_zeros(leaf)
+        shared = network.flat_log_values(), zeros.leaf_slack(leaf), zeros.open_zeros(leaf)
         return Lowered(graph_of(network, evidence), *shared, soft_values(evidence))
     if network.schema.plated:
         return plated.lower(network, evidence)

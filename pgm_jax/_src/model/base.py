@@ -17,13 +17,15 @@ from pgm_jax._src.printing import Printable
 class Model(Printable, eqx.Module):
     """An immutable pytree whose leaves are finite, unconstrained parameters."""
 
-    _internal: ClassVar = (
+    _internal: ClassVar[tuple[str, ...]] = (
         "check_single",
+        "flat_log_values",
         "is_hybrid",
         "is_normalized",
         "log_offset",
         "log_tables",
         "network",
+        "rewired",
         "schema",
         "stacks",
         "structure",

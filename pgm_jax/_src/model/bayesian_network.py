@@ -1,7 +1,7 @@
 """Directed models."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 import jax
@@ -61,10 +61,18 @@ class BayesianNetwork(PackedTables, FactorModel):
     [0.308 0.692]
     """
 
+    _internal: ClassVar[tuple[str, ...]] = (
+        "mask_of",
+        "modules",
+        "parameter_array",
+        "with_stacks",
+        "with_structure",
+    )
+
     structure: Any = eqx.field(static=True)
     table_array: Float[Array, " entries"]
-    _parameters: Float[Array, " entries"] | None
-    _modules: tuple[CPD, ...]
+    parameter_array: Float[Array, " entries"] | None
+    modules: tuple[CPD, ...]
 
     def __init__(self, cpds: Iterable[CPD], *, inputs: Iterable[Variable] = ()) -> None:
         fields = _joined([_part(cpd) for cpd in cpds], scope_of(inputs, "inputs"))
@@ -239,13 +247,15 @@ class BayesianNetwork(PackedTables, FactorModel):
     @property
     def template(self) -> "BayesianNetwork":
         """One repeat of each distribution, around the same parameters."""
-        return self._with_structure(self.structure.template)
+        return self.with_structure(self.structure.template)
 
-    def _with_structure(self, structure: Any) -> "BayesianNetwork":
-        leaves = {name: getattr(self, name) for name in ("table_array", "_parameters", "_modules")}
+    def with_structure(self, structure: Any) -> "BayesianNetwork":
+        leaves = {
+            name: getattr(self, name) for name in ("table_array", "parameter_array", "modules")
+        }
         return built(BayesianNetwork, structure=structure, **leaves)
 
-    def _rewired(
+    def rewired(
         self, sites: Sequence[Site], links: Sequence[Link], variables: Sequence[Variable]
     ) -> "BayesianNetwork":
         """A network of these distributions. Any of the variables that is no child is an input."""
@@ -267,7 +277,9 @@ class BayesianNetwork(PackedTables, FactorModel):
         parts = sorted(parts, key=lambda part: places[whole_name(_scope(part)[-1].name)])
         children = {whole_name(_scope(part)[-1].name) for part in parts}
         inputs = [variable for variable in variables if variable.name not in children]
-        return built(BayesianNetwork, **_joined(parts, inputs, self.table_array, self._parameters))
+        return built(
+            BayesianNetwork, **_joined(parts, inputs, self.table_array, self.parameter_array)
+        )
 
     def _held(self, name: str) -> Any:
         """A distribution as it stands, as a `PackedTable` or a `Member` to be packed again."""
@@ -280,13 +292,13 @@ class BayesianNetwork(PackedTables, FactorModel):
         number, position = structure.places[name]
         group, parents = structure.groups[number], structure.parents[name]
         packed = group.kind.template._packed
-        values = group.place(group.owners[position]) if packed else self._modules[group.start]
+        values = group.place(group.owners[position]) if packed else self.modules[group.start]
         scope = tuple(self.schema[parent] for parent in parents)
         return Member(self.schema[name], scope, group.ties[position], group.kind, values, False)
 
     def _host_leaves(self) -> list[Any]:
         """The flat arrays, on the host unless they are traced, where a slice is not a copy."""
-        leaves = self.table_array, self._parameters
+        leaves = self.table_array, self.parameter_array
         return [leaf if (known := concrete(leaf)) is None else known for leaf in leaves]
 
     def _cpd(self, name: str, tables: Any, parameters: Any) -> CPD:
@@ -300,8 +312,8 @@ class BayesianNetwork(PackedTables, FactorModel):
             Table,
             child=scope[-1],
             parents=scope[:-1],
-            _leaf=table_at(tables, place, shape_of(scope)),
-            _support=None if support is None else Mask(support),
+            leaf=table_at(tables, place, shape_of(scope)),
+            support=None if support is None else Mask(support),
             _tie=tie,
         )
 
@@ -313,9 +325,9 @@ class BayesianNetwork(PackedTables, FactorModel):
     @property
     def stacks(self) -> tuple[Any, ...]:
         """For each group, one nameless CPD whose leaves lead with an axis for the owners."""
-        return tuple(g.stack(self._parameters, self._modules) for g in self.structure.groups)
+        return tuple(g.stack(self.parameter_array, self.modules) for g in self.structure.groups)
 
-    def _with_stacks(self, stacks: Sequence[Any]) -> "BayesianNetwork":
+    def with_stacks(self, stacks: Sequence[Any]) -> "BayesianNetwork":
         flat, modules = [], []
         for group, stack in zip(self.structure.groups, stacks, strict=True):
             if stack._packed:
@@ -328,11 +340,11 @@ class BayesianNetwork(PackedTables, FactorModel):
             BayesianNetwork,
             structure=self.structure,
             table_array=self.table_array,
-            _parameters=jnp.concatenate(flat) if flat else None,
-            _modules=tuple(modules),
+            parameter_array=jnp.concatenate(flat) if flat else None,
+            modules=tuple(modules),
         )
 
-    def _mask(self, names: Iterable[str]) -> "BayesianNetwork":
+    def mask_of(self, names: Iterable[str]) -> "BayesianNetwork":
         """The same tree with boolean leaves, true in these CPDs and parts such as "y.weights"."""
         mask = jax.tree.map(lambda leaf: np.zeros(leaf.shape, bool), self)
         for entry in names:
@@ -340,11 +352,11 @@ class BayesianNetwork(PackedTables, FactorModel):
             name, _, part = (entry, "", None) if whole else entry.rpartition(".")
             held = mask._held(self._child(name))
             cpd = self[name] if isinstance(held, PackedTable) else held.kind.template
-            chosen = jax.tree.leaves(cpd._mask(part))
+            chosen = jax.tree.leaves(cpd.mask_of(part))
             if isinstance(held, PackedTable):
                 mask.table_leaf.values[held.values] |= chosen[0].ravel()
             elif isinstance(held.values, slice):
-                mask._parameters[held.values] |= np.concatenate([x.ravel() for x in chosen])
+                mask.parameter_array[held.values] |= np.concatenate([x.ravel() for x in chosen])
             else:
                 for leaf, x in zip(jax.tree.leaves(held.values), chosen, strict=True):
                     leaf |= x
@@ -373,10 +385,10 @@ def _part(cpd: CPD) -> PackedTable | Member:
         raise TypeError(f"A Bayesian network is made of distributions such as Table, not {cpd!r}.")
     if not isinstance(cpd, Table):
         return Member.of(cpd)
-    if cpd._leaf.shape != shape_of((*cpd.parents, cpd.child)):
+    if cpd.leaf.shape != shape_of((*cpd.parents, cpd.child)):
         raise ValueError(f"{cpd!r} is a stack of tables. Build the networks under jax.vmap.")
-    support = None if cpd._support is None else cpd._support.values
-    return PackedTable((*cpd.parents, cpd.child), on_host(cpd._leaf), support, cpd._tie)
+    support = None if cpd.support is None else cpd.support.values
+    return PackedTable((*cpd.parents, cpd.child), on_host(cpd.leaf), support, cpd._tie)
 
 
 def _scope(part: PackedTable | Member) -> tuple[Variable, ...]:
@@ -414,8 +426,8 @@ def _joined(
     return {
         "structure": DirectedStructure(schema, families, layout, groups),
         "table_array": tables,
-        "_parameters": parameters if parameters.size else None,
-        "_modules": modules,
+        "parameter_array": parameters if parameters.size else None,
+        "modules": modules,
     }
 
 

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from pgm_jax._src.data.schema import UnknownNameError
 from pgm_jax._src.data.variables import Discrete, Real, Variable, event_of, names_of, scope_of
 from pgm_jax._src.messages import listed
+from pgm_jax._src.numerics.gaussian.moments import Moments
 from pgm_jax._src.numerics.gaussian.priors import Linear
 from pgm_jax._src.numerics.leaves import built
 from pgm_jax._src.printing import Printable
@@ -39,6 +40,8 @@ class CPD(Printable, eqx.Module):
 
     Values are valid state indices or real numbers, never missing, with any leading axes.
     """
+
+    _internal: ClassVar[tuple[str, ...]] = ("mask_of", "with_fields")
 
     child: eqx.AbstractVar[Variable]
     parents: eqx.AbstractVar[tuple[Variable, ...]]
@@ -157,12 +160,26 @@ class CPD(Printable, eqx.Module):
         """If so, its parameters. They lead with an axis for each Discrete parent."""
         return None
 
+    def _statistics(
+        self, value: Array, parents: Sequence[Array | None], weights: Array, whole: bool = False
+    ) -> Any:
+        """If `_closed_form`, a summary of weighted rows. `whole` says that they have no gaps."""
+        raise NotImplementedError
+
+    def _summary_from(self, moments: Moments) -> Any:
+        """If `_is_linear`, that summary from the moments of the Real parents and the child."""
+        raise NotImplementedError
+
+    def _estimate(self, summary: Any, prior: Any = None, frozen: Collection[str] = ()) -> Self:
+        """The most probable CPD given such a summary, with the parts in `frozen` as they are."""
+        raise NotImplementedError
+
     @property
     def _parts(self) -> dict[str, Any]:
         """The subtree of each part that can be frozen by name."""
         return {}
 
-    def _mask(self, part: str | None = None) -> Self:
+    def mask_of(self, part: str | None = None) -> Self:
         """The same tree with boolean leaves, true in the named part or everywhere."""
         mask = jax.tree.map(lambda leaf: np.full(leaf.shape, part is None), self)
         if part is None:
@@ -175,13 +192,13 @@ class CPD(Printable, eqx.Module):
             leaf[...] = True
         return mask
 
-    def _with(self, **changes: Any) -> Self:
+    def with_fields(self, **changes: Any) -> Self:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return built(type(self), **(fields | changes))
 
     def _renamed(self, child: Variable, parents: Sequence[Variable], tie: str | None) -> Self:
         """The same parameters, for other variables of the same shapes."""
-        return self._with(child=child, parents=tuple(parents), _tie=tie)
+        return self.with_fields(child=child, parents=tuple(parents), _tie=tie)
 
     def _nameless(self) -> Self:
         """With no trace of names, so that CPDs of one kind and shape have one tree structure."""

@@ -1,7 +1,7 @@
 """Tables of log values over named variables, and their algebra."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -49,8 +49,10 @@ class Factor(Printable, eqx.Module):
     [0.1 0.9]
     """
 
+    _internal: ClassVar[tuple[str, ...]] = ("given_logs",)
+
     variables: tuple[Discrete, ...] = eqx.field(static=True)
-    _log_values: Array | np.ndarray
+    given_logs: Array | np.ndarray
     name: str | None = eqx.field(static=True)
     _tie: str | None = eqx.field(static=True)
     _structural_zeros: bool = eqx.field(static=True)
@@ -72,7 +74,7 @@ class Factor(Printable, eqx.Module):
             # Concrete tables stay on the host, so that 100,000 of them are one transfer.
             dtype = np.float32 if known is not None and known.dtype == np.float32 else float
             table = as_float(log_values) if known is None else known.astype(dtype)
-            self._log_values = table
+            self.given_logs = table
         except ValueError as error:
             raise ValueError(f"{owner} is not an array of numbers: {error}") from None
         self.name, self._tie, self._structural_zeros = name, tie, structural_zeros
@@ -87,7 +89,7 @@ class Factor(Printable, eqx.Module):
     @property
     def log_values(self) -> Float[Array, "..."]:
         """The table of logarithms, of shape `(*batch, *states)`."""
-        return as_float(self._log_values)
+        return as_float(self.given_logs)
 
     @property
     def values(self) -> Float[Array, "..."]:
@@ -129,9 +131,9 @@ class Factor(Printable, eqx.Module):
 
     def _centred(self) -> tuple[Array, np.ndarray | None]:
         """`log_values` less the peak of each table that is far from zero, and those peaks."""
-        if not isinstance(self._log_values, np.ndarray):
+        if not isinstance(self.given_logs, np.ndarray):
             return self.log_values, None
-        logs, peaks = split_peaks(self._log_values, len(self.variables))
+        logs, peaks = split_peaks(self.given_logs, len(self.variables))
         return as_float(logs), peaks
 
     def _without(self, groups: Iterable[Names]) -> tuple[Discrete, ...]:
@@ -140,7 +142,7 @@ class Factor(Printable, eqx.Module):
         return tuple(variable for variable in self.variables if variable.name not in dropped)
 
     def __repr__(self) -> str:
-        return f"Factor({list(names_of(self.variables))}, shape={np.shape(self._log_values)})"
+        return f"Factor({list(names_of(self.variables))}, shape={np.shape(self.given_logs)})"
 
 
 def contract(factors: Iterable[Factor], keep: Names, *, reduce: str = "sum") -> Factor:

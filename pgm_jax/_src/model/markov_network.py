@@ -154,7 +154,7 @@ class MarkovNetwork(PackedTables, FactorModel):
         """The same distribution without plates: `s[0]`, `s[1]` and so on, with the repeats tied."""
         return unrolled(self)
 
-    def _rewired(
+    def rewired(
         self, sites: Sequence[Site], links: Sequence[Link], variables: Sequence[Variable]
     ) -> "MarkovNetwork":
         """A network of these factors."""
@@ -173,7 +173,7 @@ class MarkovNetwork(PackedTables, FactorModel):
         layout, tables = pack(schema := Schema(variables), blocks, self.table_array)
         return assembled(MarkovStructure(schema, layout, kept + [None] * len(links)), tables)
 
-    def _log_values(self) -> Array:
+    def flat_log_values(self) -> Array:
         return zeros.leaf_logs(self.table_leaf, self.structure.layout.support)
 
     def _factor(self, number: int) -> Factor:
@@ -217,7 +217,7 @@ def assembled(structure: MarkovStructure, tables: Array) -> MarkovNetwork:
 def _block(factor: Factor) -> PackedTable:
     if not isinstance(factor, Factor):
         raise TypeError(f"A Markov network is made of Factor objects, not {factor!r}.")
-    scope, table = factor.variables, factor._log_values
+    scope, table = factor.variables, factor.given_logs
     frame, copies = frame_of(scope), table.shape[: table.ndim - len(scope)]
     if copies not in ((), frame.shape):
         each = f", or {frame.shape + shape_of(scope)} for a table each" if frame.plates else ""

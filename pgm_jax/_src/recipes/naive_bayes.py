@@ -102,11 +102,11 @@ def fit_classes(model: BayesianNetwork, statistics: Statistics, prior: Any) -> F
 
     It would otherwise keep a default such as N(0, 1), and lose or win by the feature's units.
     """
-    (part,) = statistics._parts
+    (part,) = statistics.parts
     counts = [concrete(summary.count) for summary in part.summaries]
     if any(count is None or not count.all() for count in counts):
         pooled = dataclasses.replace(part, summaries=tuple(map(_pooled, part.summaries)))
-        model = fit(model, dataclasses.replace(statistics, _parts=(pooled,)), prior=prior).model
+        model = fit(model, dataclasses.replace(statistics, parts=(pooled,)), prior=prior).model
     return fit(model, statistics, prior=prior)
 
 

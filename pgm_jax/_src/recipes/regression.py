@@ -85,7 +85,7 @@ def _without_unused_labels(
             used = np.bincount(states[counting], minlength=parent.cardinality) > 0
             used |= parent in stated
             values[parent.name] = np.where(counting, used.cumsum()[states] - 1, 0)
-            parent = Discrete(parent.name, itertools.compress(parent._labels, used))
+            parent = Discrete(parent.name, itertools.compress(parent.cell_labels, used))
         parents.append(parent)
     if tuple(parents) == model.inputs:
         return model, rows

@@ -35,7 +35,7 @@ def test_the_bound_never_falls(grid, x64):
     model = grid(np.random.default_rng(0).normal(size=(5, 5, 3)), -4 * np.eye(3))
     evidence = model.encode()
     lowered = lower(model, evidence)
-    job = pgm.MeanField()._job(lowered.graph, evidence.pattern, LOG_PARTITION, ())
+    job = pgm.MeanField().job(lowered.graph, evidence.pattern, LOG_PARTITION, ())
 
     def bounds(ascent, field, given):
         def sweep(probs, _):

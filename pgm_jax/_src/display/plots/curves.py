@@ -84,7 +84,7 @@ def track(
     """
     from pgm_jax._src.display.plots import canvas
 
-    held = {variable.name: variable for variable in posterior._belief.variables}
+    held = {variable.name: variable for variable in posterior.belief.variables}
     if (variable := held.get(name_of(name))) is None:
         raise ValueError(f"The posterior has no {name_of(name)!r}. It has {listed(held)}.")
     if not 0 < level < 1:

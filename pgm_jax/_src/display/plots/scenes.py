@@ -122,7 +122,7 @@ def _found(posterior: Posterior) -> dict[str, np.ndarray]:
     _check_one_row(np.shape(posterior.ok))
     if posterior.log_partition == -np.inf:
         raise ValueError("The evidence is impossible under this model, or lacks one of its inputs.")
-    return summaries(posterior, posterior._belief.variables)
+    return summaries(posterior, posterior.belief.variables)
 
 
 def _sliced(

@@ -73,7 +73,7 @@ class Messages(eqx.Module):
         return sent.mT.reshape(shape), belief.mT.reshape(shape)
 
     @property
-    def _batch_shape(self) -> tuple[int, ...]:
+    def batch_shape(self) -> tuple[int, ...]:
         return self._beliefs.shape[:-2]
 
     def _start(self, graph: FactorGraph, batch: tuple[int, ...]) -> tuple:
@@ -84,7 +84,7 @@ class Messages(eqx.Module):
             for a, b in zip(old, new, strict=True)
         ):
             raise ValueError("start= has the messages of a model with other factors.")
-        if (own := self._batch_shape) not in (batch, ()):
+        if (own := self.batch_shape) not in (batch, ()):
             raise ValueError(f"start= has messages for a batch of shape {own}, not {batch}.")
 
         def spread(sent: Array) -> Array:
@@ -94,4 +94,4 @@ class Messages(eqx.Module):
         return jax.tree.map(spread, self._sent)
 
     def __repr__(self) -> str:
-        return f"Messages(batch_shape={self._batch_shape})"
+        return f"Messages(batch_shape={self.batch_shape})"

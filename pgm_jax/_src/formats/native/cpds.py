@@ -19,7 +19,7 @@ from pgm_jax._src.numerics.leaves import LogLeaf, built
 from pgm_jax._src.static import Mask
 
 _LINEAR = {"weights": "_weights", "bias": "_bias", **families.COVARIANCE}
-_NOISY = {"logits": "_logits", "leak": "_leak"}
+_NOISY = {"logits": "logit_leaf", "leak": "_leak"}
 
 Like = Callable[[type], Any]
 """Gives the distribution of the same child in `like=`, once it is known to be of this class."""
@@ -29,18 +29,18 @@ def described(cpd: CPD, arrays: ArrayWriter) -> Entry:
     """Everything about a distribution but its variables and its tie."""
     match cpd:
         case Table():
-            support = None if cpd._support is None else cpd._support.values
-            return {"kind": "Table", "parameters": described_table(cpd._leaf, support, arrays)}
+            support = None if cpd.support is None else cpd.support.values
+            return {"kind": "Table", "parameters": described_table(cpd.leaf, support, arrays)}
         case LinearGaussian():
             parameters = families.described_parts(cpd, _LINEAR, arrays)
-            return {"kind": "LinearGaussian", "constant": cpd._point, "parameters": parameters}
+            return {"kind": "LinearGaussian", "constant": cpd.is_point, "parameters": parameters}
         case NoisyOr():
             parameters = families.described_parts(cpd, _NOISY, arrays)
-            on = [*cpd._active, cpd._ranks.index(1)]
+            on = [*cpd.active_states, cpd.ranks.index(1)]
             return {"kind": "NoisyOr", "on": on, "parameters": parameters}
         case NoisyMax():
             parameters = families.described_parts(cpd, _NOISY, arrays)
-            order = np.argsort(cpd._ranks).tolist()
+            order = np.argsort(cpd.ranks).tolist()
             return {"kind": "NoisyMax", "order": order, "parameters": parameters}
         case Parametric():
             head = {"kind": "Parametric", "family": families.name_of(type(cpd.distribution))}
@@ -63,14 +63,12 @@ def restored(
             scope = discrete_scope([*parents, child], f"The table of {name!r}")
             leaf, support = restored_table(entry["parameters"], scope, arrays)
             mask = None if support is None else Mask(support)
-            return built(
-                Table, child=child, parents=scope[:-1], _leaf=leaf, _support=mask, _tie=None
-            )
+            return built(Table, child=child, parents=scope[:-1], leaf=leaf, support=mask, _tie=None)
         case "LinearGaussian":
             inputs = sum(parent.size for parent in parents if isinstance(parent, Real))
             sizes = child.size * (inputs + 1) + math.comb(child.size, 2)
             arrays.expect(math.prod(_states(parents)) * sizes, name)
-            outline = LinearGaussian(child, parents)._with(_point=bool(entry["constant"]))
+            outline = LinearGaussian(child, parents).with_fields(is_point=bool(entry["constant"]))
             return families.restored_parts(outline, _LINEAR, entry["parameters"], arrays, name)
         case "NoisyOr":
             *active, on = (range(2).index(state) for state in entry["on"])

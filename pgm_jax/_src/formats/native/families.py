@@ -23,9 +23,9 @@ from pgm_jax._src.numerics.leaves import LogLeaf
 COVARIANCE = {"log_scales": "_covariance.log_scales", "lower": "_covariance.lower"}
 
 _FAMILIES: dict[str, tuple[type[Family], dict[str, str]]] = {
-    "Bernoulli": (Bernoulli, {"logits": "_logits"}),
-    "Categorical": (Categorical, {"logits": "_logits"}),
-    "Multinomial": (Multinomial, {"logits": "_logits"}),
+    "Bernoulli": (Bernoulli, {"logits": "logit_leaf"}),
+    "Categorical": (Categorical, {"logits": "logit_leaf"}),
+    "Multinomial": (Multinomial, {"logits": "logit_leaf"}),
     "Poisson": (Poisson, {"log_rate": "_log_rate"}),
     "Exponential": (Exponential, {"log_rate": "_log_rate"}),
     "Normal": (Normal, {"mean": "_mean", "log_scale": "_log_scale"}),
@@ -59,7 +59,7 @@ def restored(entry: Entry, shape: tuple[int, ...], arrays: ArrayReader, name: st
     member = restored_parts(_outline(kind, batch, size), fields, entry["parameters"], arrays, name)
     if kind is Multinomial:
         counted = Multinomial(logits=[0.0], total=entry["total"])
-        return eqx.tree_at(lambda family: family._logits, counted, member._logits)
+        return eqx.tree_at(lambda family: family.logit_leaf, counted, member.logit_leaf)
     return member
 
 

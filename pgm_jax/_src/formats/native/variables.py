@@ -17,7 +17,7 @@ def described(variables: Sequence[Variable]) -> list[Entry]:
     _check_count(sum(variable.element_count for variable in variables))
     return [
         {"name": v.name}
-        | ({"states": v._labels} if isinstance(v, Discrete) else {"shape": v.shape})
+        | ({"states": v.cell_labels} if isinstance(v, Discrete) else {"shape": v.shape})
         | ({"plates": v.plate_axes} if v.plate_axes else {})
         for v in variables
     ]
@@ -39,7 +39,7 @@ def mention(variable: Variable, arrays: ArrayWriter) -> str | Entry:
     """A variable's name, or for a slice that and the indices that lead to it."""
     if variable.whole is variable:
         return variable.name
-    steps = [[_described_index(part, arrays) for part in index] for index in variable._steps]
+    steps = [[_described_index(part, arrays) for part in index] for index in variable.index_steps]
     return {"variable": variable.whole.name, "indices": steps}
 
 

@@ -32,14 +32,14 @@ class FieldSolver(FactorSolver):
 
     _draws_always: ClassVar[bool] = False
 
-    def _obstacles(self, model: Model, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
+    def obstacles(self, model: Model, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
         return lowering_obstacles(model, evidence, state)
 
     def _solve(self, model: Network, evidence: Evidence, query: Query, key: Key) -> Solution:
         self._check(model, evidence, query)
         key = self._required(key) if self._draws_always or query.task is Task.SAMPLE else None
         problem = factors.pose(model, evidence, query)
-        solution = factors.solve(self._job, problem, model, key)
+        solution = factors.solve(self.job, problem, model, key)
         if query.task is Task.MODE:
             graph = collapsed_graph(problem.graph, model.schema.width)
             if (graph.cardinalities[model.schema.width :] > 1).any():
@@ -141,12 +141,12 @@ class BeliefPropagation(FieldSolver):
         graph = collapsed_graph(factors.pose(model, evidence, query).graph, model.schema.width)
         return solution._replace(state=Messages(model.schema, graph, *solution.state))
 
-    def _job(
+    def job(
         self, graph: FactorGraph, pattern: ObservationPattern, query: Query, batch: tuple[int, ...]
     ) -> Job:
         start = self.start
         # The normaliser of `log_prob` has no batch, so the messages of a batch cannot start it.
-        if start and start._batch_shape and not batch and query.task is Task.LOG_PARTITION:
+        if start and start.batch_shape and not batch and query.task is Task.LOG_PARTITION:
             start = None
         messages = start and start._start(collapsed_graph(graph, pattern.schema.width), batch)
         options = belief_propagation.PropagationOptions(
@@ -182,7 +182,7 @@ class MeanField(FieldSolver):
     """
 
     _stopping: Stopping = eqx.field(static=True)
-    _understates: ClassVar[bool] = True
+    understates: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -193,7 +193,7 @@ class MeanField(FieldSolver):
     ) -> None:
         self._stopping = Stopping.checked(steps, tolerance, gradient)
 
-    def _job(
+    def job(
         self, graph: FactorGraph, pattern: ObservationPattern, query: Query, batch: tuple[int, ...]
     ) -> Job:
         return mean_field.plan(self._stopping, graph, pattern, query)
@@ -229,7 +229,7 @@ class Gibbs(FieldSolver):
     warmup: int = eqx.field(static=True)
 
     _draws_always: ClassVar[bool] = True
-    _gives_statistics: ClassVar[bool] = False
+    gives_statistics: ClassVar[bool] = False
 
     def __init__(self, *, samples: int = 1000, chains: int = 32, warmup: int = 500) -> None:
         self.samples = checked_count(samples, "samples", 4)
@@ -244,7 +244,7 @@ class Gibbs(FieldSolver):
             )
         super()._check(model, evidence, query)
 
-    def _job(
+    def job(
         self, graph: FactorGraph, pattern: ObservationPattern, query: Query, batch: tuple[int, ...]
     ) -> Job:
         return gibbs.plan(self.samples, self.chains, self.warmup, graph, pattern, query)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 import jax.core
@@ -44,7 +44,9 @@ from pgm_jax._src.structure.factor_graph import FactorGraph
 class ExactSolver(FactorSolver):
     """Both exact solvers run the same planned contraction."""
 
-    _options: Options = eqx.field(static=True)
+    _internal: ClassVar[tuple[str, ...]] = ("options",)
+
+    options: Options = eqx.field(static=True)
 
     def __init__(
         self,
@@ -56,7 +58,7 @@ class ExactSolver(FactorSolver):
         extra_work: float = 1.0,
         cache: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._options = checked_options(order, seed, memory_budget, effort, extra_work, cache)
+        self.options = checked_options(order, seed, memory_budget, effort, extra_work, cache)
 
     def _encode(self, model: Model, evidence: Any) -> Evidence:
         encoded = model.encode(evidence)
@@ -70,25 +72,25 @@ class ExactSolver(FactorSolver):
             return dataclasses.replace(encoded, index_array=evidence)
         return encoded
 
-    def _obstacles(self, model: Network, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
+    def obstacles(self, model: Network, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
         # What plates assume of traced values counts as observed too, which a gap breaks.
-        return super()._obstacles(model, self._settled(model, evidence), state)
+        return super().obstacles(model, self._settled(model, evidence), state)
 
-    def _job(
+    def job(
         self, graph: FactorGraph, pattern: ObservationPattern, query: Query, batch: tuple[int, ...]
     ) -> Job:
-        return engine.plan(self._options, graph, pattern, query, batch)
+        return engine.plan(self.options, graph, pattern, query, batch)
 
     def _solve(self, model: Network, evidence: Evidence, query: Query, key: Key) -> Solution:
         solve = _solve_plates if model.schema.plated else gaussian.solve
         key = self._required(key) if query.task is Task.SAMPLE else None
         return retry_as_observed(
-            lambda rows: solve(self._options, model, rows, query, key), evidence
+            lambda rows: solve(self.options, model, rows, query, key), evidence
         )
 
     def _plan(self, model: Network, evidence: Evidence | None, wanted: WantedNames) -> Plan:
         """With no evidence, the figures are for evidence on any of the variables."""
-        schema, options = model.schema, self._options
+        schema, options = model.schema, self.options
 
         def planned(evidence: Evidence) -> Plan:
             if not schema.plated:
@@ -110,13 +112,13 @@ class ExactSolver(FactorSolver):
 
     def _settled(self, model: Network, evidence: Evidence) -> Evidence:
         return (
-            assume_shared_observed(self._options, model, evidence)
+            assume_shared_observed(self.options, model, evidence)
             if model.schema.plated
             else evidence
         )
 
     def __repr__(self) -> str:
-        options = ", ".join(f"{name}={value!r}" for name, value in self._options._asdict().items())
+        options = ", ".join(f"{name}={value!r}" for name, value in self.options._asdict().items())
         return f"{type(self).__name__}({options})"
 
 
@@ -174,7 +176,7 @@ class JunctionTree(ExactSolver):
         encoded = model.encode(evidence)
         if model.schema.plated:
             model, encoded = unrolled(model), elements_of(model.schema).evidence(encoded)
-        messages = calibrate(self._options, model, encoded, reduce)
+        messages = calibrate(self.options, model, encoded, reduce)
         search = functools.partial(lowering_obstacles, model)
         total = reported(Solution(messages.log_partition), encoded, None, search).log_total
         return dataclasses.replace(messages, _log_partition=total)

@@ -151,11 +151,13 @@ class Factors(Lowering[Network]):
 class FactorSolver(Solver[Network]):
     """A solver for networks that is an engine on their factors."""
 
-    _gives_statistics: ClassVar[bool] = True
+    _internal: ClassVar[tuple[str, ...]] = ("gives_statistics", "job")
+
+    gives_statistics: ClassVar[bool] = True
     """Whether the engine serves `Task.FACTOR_MARGINALS`."""
 
     @abc.abstractmethod
-    def _job(
+    def job(
         self, graph: FactorGraph, pattern: ObservationPattern, query: Query, batch: tuple[int, ...]
     ) -> Job:
         """The `Engine`."""

@@ -282,7 +282,7 @@ def _best_values(
     for part, found in zip(split.parts.repeats, repeats, strict=True):
         for name in _within(part, wanted):
             best = part.restored(name, found.values, part.configuration(values))
-            values = values._with(split.model.schema[name], best)
+            values = values.with_values(split.model.schema[name], best)
     return values
 
 
@@ -301,7 +301,7 @@ def _draws(split: PlateSplit, shape: tuple[int, ...], key: PRNGKeyArray) -> Solu
             drawn = solve(options, *posed, Query(Task.SAMPLE), own_key).values
             for name in part.hidden:
                 first = jnp.zeros(values.batch_shape, int)
-                values = values._with(model.schema[name], part.restored(name, drawn, first))
+                values = values.with_values(model.schema[name], part.restored(name, drawn, first))
     if isinstance(model, BayesianNetwork) and model.structure.order:
         done = {*evidence, *(name for part in (*parts.repeats, parts.rest) for name in part.hidden)}
         values = dataclasses.replace(
@@ -321,5 +321,5 @@ def _within(part: Part, names: Sequence[str]) -> tuple[str, ...]:
 
 def _filled(values: Evidence, found: Evidence, names: Iterable[str]) -> Evidence:
     for name in dict.fromkeys(map(whole_name, names)):
-        values = values._with(values.pattern.schema[name], found[name])
+        values = values.with_values(values.pattern.schema[name], found[name])
     return values

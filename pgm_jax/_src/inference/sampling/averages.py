@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -41,11 +41,14 @@ class WeightedDraws(NamedTuple):
     scores: Float[Array, " draws"]
 
 
-class RowSampler(NamedTuple):
+M = TypeVar("M", bound=Network)
+
+
+class RowSampler(NamedTuple, Generic[M]):
     """All that the draws for a row follow from. The last three may lead with an axis of rows."""
 
     solver: Any
-    model: Any
+    model: M
     row: Evidence
     found: Any
     key: PRNGKeyArray

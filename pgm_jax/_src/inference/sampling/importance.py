@@ -76,8 +76,8 @@ class ImportanceSampling(Sampler):
         if self.proposal is not None:
             guides.check_guide("proposal", self.proposal, model, evidence)
 
-    def _obstacles(self, model: Network, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
-        yield from super()._obstacles(model, evidence, state)
+    def obstacles(self, model: Network, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
+        yield from super().obstacles(model, evidence, state)
         exact = VariableElimination(order="min-fill", memory_budget=OPINION_BUDGET)
         remedy = "Raise samples, pass a proposal, or leave the solver out"
         yield from missed_evidence(exact, model, evidence, remedy)
@@ -89,7 +89,7 @@ class ImportanceSampling(Sampler):
             any_pattern(model.schema), evidence.index_array, {}, evidence.log_likelihood
         )
 
-    def _cloud(self, source: RowSampler, numbers: Array) -> WeightedDraws:
+    def _cloud(self, source: RowSampler[BayesianNetwork], numbers: Array) -> WeightedDraws:
         count, keys = len(numbers), jax.random.split(source.key_for(0, numbers[0]))
         given, correction = repeated(source.row, count), jnp.zeros(count)
         if self.proposal is not None:
@@ -115,7 +115,7 @@ class ImportanceSampling(Sampler):
             {"effective_sample_size": size, "log_partition_error": error},
         )
 
-    def _unweighted(self, source: RowSampler, count: int) -> Evidence:
+    def _unweighted(self, source: RowSampler[BayesianNetwork], count: int) -> Evidence:
         def resampled(
             start: Array, cloud: WeightedDraws, total: Array
         ) -> tuple[Array, Array, Array]:
@@ -128,14 +128,16 @@ class ImportanceSampling(Sampler):
 
         return self._kept(source, count, resampled)
 
-    def _peak(self, source: RowSampler, over: WantedNames) -> tuple[Evidence, Array, Array]:
+    def _peak(
+        self, source: RowSampler[BayesianNetwork], over: WantedNames
+    ) -> tuple[Evidence, Array, Array]:
         if over is not None:
             raise ValueError(
                 "ImportanceSampling finds the mode of all the variables or of Discrete ones, not "
                 f"of {listed(over)}. Leave over= out, or use NUTS() or Variational()."
             )
 
-        def joint(source: RowSampler, values: Evidence) -> Array:
+        def joint(source: RowSampler[BayesianNetwork], values: Evidence) -> Array:
             copies = repeated(source.row, len(values.index_array))
             known = Evidence(
                 values.pattern, values.index_array, values.reals, copies.log_likelihood
@@ -151,7 +153,7 @@ class ImportanceSampling(Sampler):
         score = jnp.where(report.log_partition > -jnp.inf, joint(source, values)[0], -jnp.inf)
         return jax.tree.map(lambda array: array[0], values), score, report.ok
 
-    def _kept(self, source: RowSampler, count: int, choose: Any) -> Evidence:
+    def _kept(self, source: RowSampler[BayesianNetwork], count: int, choose: Any) -> Evidence:
         """`count` draws. For each chunk, `choose` offers some, and says which replace the old."""
         source = lax.stop_gradient(source)
 

@@ -53,7 +53,7 @@ class Sampler(Solver[Network]):
     The hooks below take one row. Their `found` is what `_run` gave for it.
     """
 
-    _stochastic: ClassVar[bool] = True
+    stochastic: ClassVar[bool] = True
     _collapsed: ClassVar[bool] = True
     """Whether the draws are of some variables only, and the exact engine supplies the rest."""
 
@@ -102,8 +102,8 @@ class Sampler(Solver[Network]):
         """Whether it can fill the gaps of this Real parent. Gradients cannot move a count."""
         return not self._collapsed or support_of(model.structure, name) is not None
 
-    def _obstacles(self, model: Network, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
-        yield from super()._obstacles(model, evidence, state)
+    def obstacles(self, model: Network, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
+        yield from super().obstacles(model, evidence, state)
         if evidence.reals and isinstance(model, BayesianNetwork):
             parents = {parent for parent, _ in model.edges} - set(names_of(model.inputs))
             undrawn = [n for n in evidence.reals if n in parents and not self._draws_gaps(model, n)]

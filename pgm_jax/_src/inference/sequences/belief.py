@@ -193,7 +193,7 @@ def _mapped(
 def _asked(belief: SequenceBelief, hook: Hook, names: tuple[str, ...]) -> Any:
     model, (start, found) = belief.model, flattened((belief.start, belief.found), belief.rank)
     steps = steps_of(model.template, belief.evidence, start and start._last)
-    question = Question(model, steps, start and start._belief, found, belief.when)
+    question = Question(model, steps, start and start.belief, found, belief.when)
     # There is one pair fewer than there are steps.
     first = 1 if any(name.endswith(PREVIOUS) for name in names) else 0
 

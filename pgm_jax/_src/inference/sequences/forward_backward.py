@@ -15,7 +15,7 @@ from pgm_jax._src.data.variables import Real
 from pgm_jax._src.engines.chain import passes, scaled
 from pgm_jax._src.engines.chain.decoding import decode
 from pgm_jax._src.engines.contraction.options import DEFAULT_MEMORY_BUDGET, checked_options
-from pgm_jax._src.engines.interface import Plan
+from pgm_jax._src.engines.interface import Plan, factor_marginals
 from pgm_jax._src.errors import IntractableError
 from pgm_jax._src.inference.beliefs import table_expectation
 from pgm_jax._src.inference.obstacles import Obstacle
@@ -36,6 +36,7 @@ from pgm_jax._src.lowering.sequences.chain import (
     hidden_names,
     linear_parents,
 )
+from pgm_jax._src.lowering.sequences.statistics import Found, from_factor_marginals
 from pgm_jax._src.lowering.sequences.steps import Steps, Values
 from pgm_jax._src.messages import listed
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
@@ -88,14 +89,26 @@ class ForwardBackward(SequenceSolver):
         check_reals(model.template, evidence)
         self._planned(model, evidence, filtering=filtering)
 
-    def _obstacles(
+    def obstacles(
         self, model: DynamicNetwork, evidence: Evidence, state: Any
     ) -> Iterator[Obstacle]:
-        yield from super()._obstacles(model, evidence, state)
+        yield from super().obstacles(model, evidence, state)
         yield from gaps_in_real_parents(model, evidence, state)
 
     def _reduced(self, chain: Chain) -> Chain | None:
         return None if self.parallel else scaled.reduced(chain)
+
+    def expected(self, model: DynamicNetwork, steps: Steps, weights: Array) -> tuple[Found, Array]:
+        """The E-step: the weighted statistics, and the log-likelihood of each sequence."""
+        chain = chain_of(model, steps, every_rule=True)
+
+        def total(first: Any, shared: Any, varying: Any) -> Array:
+            moved = dataclasses.replace(chain, first=first, shared=shared, varying=varying)
+            return self._total(moved)
+
+        factors = chain.first, chain.shared, chain.varying
+        each, marginals = factor_marginals(total, factors, weights)
+        return from_factor_marginals(model, steps, marginals), each
 
     def _total(self, chain: Chain) -> Array:
         """The log-likelihoods, whose gradient in a factor is its expected count."""

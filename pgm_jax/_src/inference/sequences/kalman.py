@@ -33,6 +33,7 @@ from pgm_jax._src.lowering.sequences.gaussian import (
     state_space,
     vectors_of,
 )
+from pgm_jax._src.lowering.sequences.statistics import Found, from_moments, reals_of_a_step
 from pgm_jax._src.lowering.sequences.steps import Steps, Values, missing, without_gaps
 from pgm_jax._src.messages import listed
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
@@ -91,7 +92,7 @@ class Kalman(SequenceSolver):
                 "answer. Use Kalman(linearization='extended') or 'unscented', or ParticleFilter()."
             )
 
-    def _check_result(self, model: DynamicNetwork, log_total: ArrayLike) -> None:
+    def check_result(self, model: DynamicNetwork, log_total: ArrayLike) -> None:
         names = forms_of(model).heteroscedastic if self.linearization else ()
         known = concrete(log_total) if names or self.parallel else None
         if known is None or not np.isnan(known).any():
@@ -207,6 +208,12 @@ class Kalman(SequenceSolver):
 
     def _smooth(self, model: DynamicNetwork, steps: Steps, key: Key) -> Pass:
         return self._beliefs(model, steps, None, "smoothed")._replace(end=None)
+
+    def expected(self, model: DynamicNetwork, steps: Steps, weights: Array) -> tuple[Found, Array]:
+        """The E-step: the weighted statistics, and the log-likelihood of each sequence."""
+        question = Question(model, steps, None, None, "smoothed")
+        means, roots, each = self._joint(question, names_of(reals_of_a_step(model)))
+        return from_moments(model, steps, weights, means, roots), each
 
     def _joint(self, question: Question, names: tuple[str, ...]) -> tuple[Array, Array, Array]:
         """The mean and a root `(time, batch, ...)` of Real variables, and the log-likelihoods."""

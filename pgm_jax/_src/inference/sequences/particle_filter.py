@@ -78,10 +78,10 @@ class ParticleFilter(SequenceSolver):
     def _kind(self) -> str:
         return f"ParticleFilter(particles={self.particles})"
 
-    def _obstacles(
+    def obstacles(
         self, model: DynamicNetwork, evidence: Evidence, state: Any
     ) -> Iterator[Obstacle]:
-        yield from super()._obstacles(model, evidence, state)
+        yield from super().obstacles(model, evidence, state)
         if state is None:
             exact = ForwardBackward(memory_budget=OPINION_BUDGET)
             remedy = "Raise particles, pass a proposal, or leave the solver out"

@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -56,6 +56,8 @@ class Draw(NamedTuple):
 class SequenceSolver(Solver[DynamicNetwork]):
     """A solver for a `DynamicNetwork`. Hooks run under `jit`, on arrays `(time, batch, ...)`."""
 
+    _internal: ClassVar[tuple[str, ...]] = ("check", "expected")
+
     @abc.abstractmethod
     def _check(
         self, model: DynamicNetwork, evidence: Evidence, key: Key, *, filtering: bool
@@ -103,7 +105,7 @@ class SequenceSolver(Solver[DynamicNetwork]):
         """Solvers of one kind can resume each other."""
         return type(self).__name__
 
-    def _checked(
+    def check(
         self, model: DynamicNetwork, evidence: Evidence, key: Key, *, filtering: bool = False
     ) -> None:
         check_sequences(model, evidence)
@@ -118,7 +120,7 @@ class SequenceSolver(Solver[DynamicNetwork]):
             ]
             evidence = model.encode({v: blank(v, (1,)) for v in seen}, indices=True, lengths=1)
         assert evidence is not None
-        self._checked(model, evidence, None)
+        self.check(model, evidence, None)
         return evidence
 
     def _check_model(self, model: Model) -> None:
@@ -149,7 +151,7 @@ class SequenceSolver(Solver[DynamicNetwork]):
         key: Key,
     ) -> Solution:
         filtering = query.task is Task.FILTER
-        self._checked(model, evidence, key, filtering=filtering)
+        self.check(model, evidence, key, filtering=filtering)
         for names in query.joint:
             check_names(model.template, names)
         lengths = concrete(evidence.lengths) if filtering and start is None else None
@@ -158,7 +160,7 @@ class SequenceSolver(Solver[DynamicNetwork]):
         # Marginals are worked out when they are read, so one compiled pass serves them all.
         compiled = query if query.task is Task.MODE else Query(query.task)
         solution = _answer(compiled, self, model, evidence, start, key)
-        self._check_result(model, solution.log_total)
+        self.check_result(model, solution.log_total)
         if solution.belief is None:
             return solution
 
@@ -183,7 +185,7 @@ class SequenceSolver(Solver[DynamicNetwork]):
         draws, scores = _sample(
             None if prior else self, model, evidence, self._required(key), shape
         )
-        self._check_result(model, scores)
+        self.check_result(model, scores)
         return Solution(values=draws)
 
 
@@ -276,7 +278,7 @@ def _filter(
     start = flattened(state, len(shape))
     steps = steps_of(template, evidence, start and start._last)
     steps = dataclasses.replace(steps, valid=steps.valid & (start._ok if start else True))
-    result = solver._forward(model, steps, start and start._belief, key)
+    result = solver._forward(model, steps, start and start.belief, key)
     summary = _summarized(steps, result, shape)
     last = {
         v.name: steps.at_end(laid_out(evidence, v), start and start._last[v.name])

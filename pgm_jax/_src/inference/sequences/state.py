@@ -22,7 +22,7 @@ class FilterState(eqx.Module):
 
     _template: Template = eqx.field(static=True)
     _kind: str = eqx.field(static=True)
-    _belief: Any
+    belief: Any
     _last: Values
     _ok: Bool[Array, " *batch"]
     _unanswered: Bool[Array, " *batch"]

@@ -58,7 +58,7 @@ def forward(network: BayesianNetwork, evidence: Evidence, key: PRNGKeyArray) -> 
             value = cpd._fill(own, value, parents)
         else:
             value = cpd._sample(own, parents, value.shape[:1])
-        evidence = evidence._with(cpd.child, value.reshape(shape + value.shape[1:]))
+        evidence = evidence.with_values(cpd.child, value.reshape(shape + value.shape[1:]))
     return dataclasses.replace(evidence, pattern=any_pattern(structure.schema), log_likelihood={})
 
 
@@ -70,7 +70,9 @@ def with_constants(network: Network, evidence: Evidence) -> Evidence:
     for name, cpd in network.structure.templates.items():
         if cpd._is_constant and name in schema.by_name:
             values, value = evidence[name], network[name].bias.reshape(cpd.child.shape)
-            evidence = evidence._with(schema[name], jnp.where(jnp.isnan(values), value, values))
+            evidence = evidence.with_values(
+                schema[name], jnp.where(jnp.isnan(values), value, values)
+            )
             constants.add(name)
     given, observed = (constants.union(keys.names(mask)) for mask in (keys.given, keys.observed))
     return dataclasses.replace(evidence, pattern=ObservationPattern.of(schema, given, observed))

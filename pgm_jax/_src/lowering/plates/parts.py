@@ -89,7 +89,7 @@ class Part(Static):
 
         That has the plates `batch` as further batch axes, which `fixed` and `factors` have already.
         """
-        network = model._rewired(self.sites, self.links, self.variables)
+        network = model.rewired(self.sites, self.links, self.variables)
         rows, schema = evidence.index_array.shape[:-1], network.schema
         values, observed, factors = dict(fixed), set(fixed), list(factors)
         given, hidden = set(evidence), self.hidden
@@ -158,7 +158,7 @@ class Repeats(Part):
         factors = []
         for (_, frame, number), variable in self._copies:
             assert isinstance(model, MarkovNetwork) and number is not None
-            tables = model._log_values()[model.structure.layout.place(number)]
+            tables = model.flat_log_values()[model.structure.layout.place(number)]
             tables = tables.reshape(*frame.shape, variable.cardinality)
             factors.append(
                 (variable, realigned(tables, frame.plates, batch + variable.plate_axes, 1))
@@ -223,7 +223,7 @@ class Repeats(Part):
         name = original.name + "'" * (original.whole is not original)
         if original.whole.name in self._known:
             name = unused(name, {*self.sources, *self.names.values()})
-        self.sources[name] = Origin(original._with(name, self._inner(plates)), original, plates)
+        self.sources[name] = Origin(original.renamed(name, self._inner(plates)), original, plates)
         return self.sources[name].variable
 
 

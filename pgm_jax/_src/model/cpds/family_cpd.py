@@ -150,7 +150,8 @@ def check_discrete_child(owner: str, child: Discrete, family: Any) -> None:
             f"{owner} is {type(family).__name__}, but a Discrete child takes Categorical or "
             f"Bernoulli. For counts and measurements, declare Real({child.name!r})."
         )
-    if (outcomes := family._logs.shape[-1]) != child.cardinality:
+    outcomes = 2 if isinstance(family, Bernoulli) else family.logits.shape[-1]
+    if outcomes != child.cardinality:
         raise ValueError(f"{owner} has {outcomes} outcomes for {child.cardinality} states.")
 
 

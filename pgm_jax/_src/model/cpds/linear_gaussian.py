@@ -51,13 +51,15 @@ class LinearGaussian(FamilyCPD):
     2.0 0.2
     """
 
+    _internal: ClassVar[tuple[str, ...]] = ("is_point",)
+
     child: Real = eqx.field(static=True)
     parents: tuple[Variable, ...] = eqx.field(static=True)
     _weights: Array
     _bias: Array
     _covariance: Covariance
     _tie: str | None = eqx.field(static=True)
-    _point: bool = eqx.field(static=True)
+    is_point: bool = eqx.field(static=True)
     _closed_form: ClassVar = True
 
     def __init__(
@@ -101,7 +103,7 @@ class LinearGaussian(FamilyCPD):
         if given is not None:
             deviation = deviations(matrix, root=scale_tril is not None)
             check_gaussian(centre, deviation, f"the distribution of {child.name!r}")
-        self._point = not self.parents and isinstance(matrix, np.ndarray) and not matrix.any()
+        self.is_point = not self.parents and isinstance(matrix, np.ndarray) and not matrix.any()
 
     @property
     def weights(self) -> Float[Array, "*states child parents"]:
@@ -146,7 +148,7 @@ class LinearGaussian(FamilyCPD):
 
     @property
     def _is_constant(self) -> bool:
-        return self._point
+        return self.is_point
 
     @property
     def _atom_marks(self) -> Array:
@@ -210,11 +212,11 @@ class LinearGaussian(FamilyCPD):
             moments = moments_with_gaps(inputs, flat, *self._each_configuration(inputs), spread)
         return rebatched(moments, 1, self._states)
 
-    def _from_moments(self, moments: Moments) -> Moments:
+    def _summary_from(self, moments: Moments) -> Moments:
         return moments
 
     def _estimate(self, summary: Moments, prior: Any = None, frozen: Collection[str] = ()) -> Self:
-        if self._point:
+        if self.is_point:
             return self
         held = [self._parts[part] if part in frozen else None for part in ("weights", "bias")]
         (weights, bias, factor), informed = priors.maximize(summary, self._inputs, prior, *held)
@@ -223,12 +225,12 @@ class LinearGaussian(FamilyCPD):
             lambda new, old: jnp.where(
                 jnp.expand_dims(informed, range(informed.ndim, new.ndim)), new, old
             ),
-            self._with(_weights=weights, _bias=bias, _covariance=covariance),
+            self.with_fields(_weights=weights, _bias=bias, _covariance=covariance),
             self,
         )
 
     def _log_prior(self, prior: Any) -> Array:
-        return priors.checked(prior)._log_density(self._linear()).sum()
+        return priors.checked(prior).density_of(self._linear()).sum()
 
     def _posterior(self, summary: Moments, prior: Any) -> priors.NormalInverseWishart:
         return priors.posterior(summary, self._inputs, prior)

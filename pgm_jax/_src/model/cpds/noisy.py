@@ -1,7 +1,7 @@
 """Causes that act independently, of which the strongest decides."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 import jax
@@ -33,18 +33,20 @@ class Noisy(CPD):
     It lowers to a chain: auxiliary variable `i` is the highest proposal before parent `i`.
     """
 
+    _internal: ClassVar[tuple[str, ...]] = ("logit_leaf", "proposals", "ranks")
+
     child: eqx.AbstractVar[Discrete]
     parents: eqx.AbstractVar[tuple[Discrete, ...]]
-    _ranks: eqx.AbstractVar[tuple[int, ...]]
+    ranks: eqx.AbstractVar[tuple[int, ...]]
     """The height of each state of the child."""
 
-    def _proposals(self) -> Float[Array, "rows child"]:
+    def proposals(self) -> Float[Array, "rows child"]:
         """Log-probabilities: a row for the leak, then one for each state of each parent."""
         raise NotImplementedError
 
     def _steps(self) -> Float[Array, "rows earlier later"]:
         """For each of those rows, how it moves the highest proposal so far."""
-        logs, ranks = self._proposals()[:, None], np.array(self._ranks)
+        logs, ranks = self.proposals()[:, None], np.array(self.ranks)
         higher = ranks > ranks[:, None]
         stays = logsumexp(jnp.where(higher, -jnp.inf, logs), -1, keepdims=True)
         return jnp.where(higher, logs, jnp.where(np.eye(len(ranks), dtype=bool), stays, -jnp.inf))
@@ -58,7 +60,7 @@ class Noisy(CPD):
     def _log_prob(self, value: Array, parents: Sequence[Array]) -> Array:
         # Some cause is the first to propose the value: those before it are lower, and those after
         # it no higher. Unlike a difference of cumulative probabilities, this sum cannot cancel.
-        logs, ranks = self._proposals(), np.array(self._ranks)
+        logs, ranks = self.proposals(), np.array(self.ranks)
         lower = logsumexp(jnp.where(ranks < ranks[:, None], logs[:, None], -jnp.inf), -1)
         value, *parents = jnp.broadcast_arrays(value, *parents)
         rows = self._rows(parents)
@@ -70,16 +72,16 @@ class Noisy(CPD):
 
     def _sample(self, key: PRNGKeyArray, parents: Sequence[Array], shape: tuple[int, ...]) -> Array:
         rows = jnp.moveaxis(self._rows(parents), 0, -1)
-        drawn = jax.random.categorical(key, self._proposals()[rows], shape=(*shape, rows.shape[-1]))
-        highest = jnp.array(self._ranks)[drawn].max(-1)
-        return jnp.asarray(np.argsort(self._ranks), jnp.int32)[highest]
+        drawn = jax.random.categorical(key, self.proposals()[rows], shape=(*shape, rows.shape[-1]))
+        highest = jnp.array(self.ranks)[drawn].max(-1)
+        return jnp.asarray(np.argsort(self.ranks), jnp.int32)[highest]
 
     @property
     def _is_tabular(self) -> bool:
         return True
 
     def _pieces(self) -> tuple[tuple[int, ...], Sequence[Piece]]:
-        count, ranks = len(self.parents), np.array(self._ranks)
+        count, ranks = len(self.parents), np.array(self.ranks)
         chain = [*range(count + 1, 2 * count + 1), count]
         reachable = ranks >= ranks[:, None]
         pieces = [Piece((chain[0],), np.ones(len(ranks), bool))]
@@ -89,7 +91,7 @@ class Noisy(CPD):
         return (len(ranks),) * count, pieces
 
     def _entries(self) -> Array:
-        return jnp.concatenate([self._proposals()[0], self._steps()[1:].ravel()])
+        return jnp.concatenate([self.proposals()[0], self._steps()[1:].ravel()])
 
 
 @final
@@ -115,12 +117,14 @@ class NoisyOr(Noisy):
     [0.12 0.88]
     """
 
+    _internal: ClassVar[tuple[str, ...]] = ("active_states",)
+
     child: Discrete = eqx.field(static=True)
     parents: tuple[Discrete, ...] = eqx.field(static=True)
-    _logits: LogLeaf
+    logit_leaf: LogLeaf
     _leak: LogLeaf
-    _ranks: tuple[int, ...] = eqx.field(static=True)
-    _active: tuple[int, ...] = eqx.field(static=True)
+    ranks: tuple[int, ...] = eqx.field(static=True)
+    active_states: tuple[int, ...] = eqx.field(static=True)
     _tie: str | None = eqx.field(static=True)
 
     def __init__(
@@ -145,20 +149,23 @@ class NoisyOr(Noisy):
                 f"{owner} needs one leak and {len(self.parents)} probs, one for each parent, but "
                 f"their shapes are {self._leak.shape} and {logits.shape}."
             )
-        self._logits, self._tie = logits.map(lambda x: jnp.broadcast_to(x, len(self.parents))), tie
+        self.logit_leaf, self._tie = (
+            logits.map(lambda x: jnp.broadcast_to(x, len(self.parents))),
+            tie,
+        )
         active = active_states(scope, on, owner)
-        self._active, self._ranks = active[:-1], (0, 1) if active[-1] else (1, 0)
+        self.active_states, self.ranks = active[:-1], (0, 1) if active[-1] else (1, 0)
 
     @property
     def on(self) -> dict[str, str]:
         """The state that is on, for each parent and the child."""
-        pairs = zip((*self.parents, self.child), (*self._active, self._ranks[1]), strict=True)
+        pairs = zip((*self.parents, self.child), (*self.active_states, self.ranks[1]), strict=True)
         return {variable.name: variable.states[state] for variable, state in pairs}
 
     @property
     def probs(self) -> Float[Array, " parents"]:
         """The probability that each parent, when on, turns the child on."""
-        return jax.nn.sigmoid(self._logits.log_odds)
+        return jax.nn.sigmoid(self.logit_leaf.log_odds)
 
     @property
     def leak(self) -> Float[Array, ""]:
@@ -172,12 +179,14 @@ class NoisyOr(Noisy):
 
     @property
     def _parts(self) -> dict[str, Any]:
-        return {"probs": self._logits, "leak": self._leak}
+        return {"probs": self.logit_leaf, "leak": self._leak}
 
-    def _proposals(self) -> Array:
-        signs = 2 * np.array(self._ranks) - 1
-        leak, on = (log_sigmoid(x.log_odds[..., None] * signs) for x in (self._leak, self._logits))
-        active = np.array(self._active, int)[:, None] == np.arange(2)
+    def proposals(self) -> Array:
+        signs = 2 * np.array(self.ranks) - 1
+        leak, on = (
+            log_sigmoid(x.log_odds[..., None] * signs) for x in (self._leak, self.logit_leaf)
+        )
+        active = np.array(self.active_states, int)[:, None] == np.arange(2)
         rows = jnp.where(active[..., None], on[:, None], np.where(signs > 0, -np.inf, 0))
         return jnp.concatenate([leak[None], rows.reshape(-1, 2)])
 
@@ -210,9 +219,9 @@ class NoisyMax(Noisy):
 
     child: Discrete = eqx.field(static=True)
     parents: tuple[Discrete, ...] = eqx.field(static=True)
-    _logits: LogLeaf
+    logit_leaf: LogLeaf
     _leak: LogLeaf
-    _ranks: tuple[int, ...] = eqx.field(static=True)
+    ranks: tuple[int, ...] = eqx.field(static=True)
     _tie: str | None = eqx.field(static=True)
 
     def __init__(
@@ -233,7 +242,7 @@ class NoisyMax(Noisy):
             raise ValueError(
                 f"{owner} needs an order that has each of {listed(child.states)} once."
             )
-        self._ranks, self._tie = tuple(np.argsort(states).tolist()), tie
+        self.ranks, self._tie = tuple(np.argsort(states).tolist()), tie
         lowest = np.eye(size)[states[0]]
         given = probs is not None
         if probs is None:
@@ -251,7 +260,7 @@ class NoisyMax(Noisy):
         if order is None:
             check_declared_order(child, tables if given else [], owner)
         xp = np if all(isinstance(table, np.ndarray) for table in tables) else jnp
-        self._logits = simplex_leaf(xp.concatenate([np.zeros((0, size)), *tables]), name)
+        self.logit_leaf = simplex_leaf(xp.concatenate([np.zeros((0, size)), *tables]), name)
         name = f"The leak of {child.name!r}"
         self._leak = simplex_leaf(_table(lowest if leak is None else leak, name, (child,)), name)
 
@@ -259,7 +268,7 @@ class NoisyMax(Noisy):
     def probs(self) -> tuple[Float[Array, "parent child"], ...]:
         """For each parent, the distribution of its proposal in each of its states."""
         ends = np.cumsum(shape_of(self.parents), dtype=int)
-        return tuple(jnp.split(jnp.exp(log_normalize(self._logits.logs)), ends, -2)[:-1])
+        return tuple(jnp.split(jnp.exp(log_normalize(self.logit_leaf.logs)), ends, -2)[:-1])
 
     @property
     def leak(self) -> Float[Array, " child"]:
@@ -269,7 +278,7 @@ class NoisyMax(Noisy):
     @property
     def order(self) -> tuple[str, ...]:
         """The child's labels from lowest to highest."""
-        return tuple(self.child.states[state] for state in np.argsort(self._ranks))
+        return tuple(self.child.states[state] for state in np.argsort(self.ranks))
 
     @property
     def num_parameters(self) -> int:
@@ -278,10 +287,10 @@ class NoisyMax(Noisy):
 
     @property
     def _parts(self) -> dict[str, Any]:
-        return {"probs": self._logits, "leak": self._leak}
+        return {"probs": self.logit_leaf, "leak": self._leak}
 
-    def _proposals(self) -> Array:
-        return log_normalize(jnp.concatenate([self._leak.logs[None], self._logits.logs]))
+    def proposals(self) -> Array:
+        return log_normalize(jnp.concatenate([self._leak.logs[None], self.logit_leaf.logs]))
 
 
 def _default_effects(parent: Discrete, no_effect: np.ndarray, owner: str) -> np.ndarray:

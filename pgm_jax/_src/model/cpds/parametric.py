@@ -165,14 +165,14 @@ class Parametric(FamilyCPD):
 
         return rebatched(sum_tiles(tile, value, spread, self._tile)[0], 1, self._states)
 
-    def _from_moments(self, moments: Moments) -> Moments:
+    def _summary_from(self, moments: Moments) -> Moments:
         """The statistics of a Gaussian child, from the moments of its flattened coordinates."""
         width = math.prod(self.distribution.event_shape)
         batch = self.distribution.batch_shape
         return rebatched(in_groups(moments, width), len(self._states) + 1, batch)
 
     def _estimate(self, summary: Any, prior: Any = None, frozen: Collection[str] = ()) -> Self:
-        return self._with(distribution=self.distribution._estimate(summary, prior, frozen))
+        return self.with_fields(distribution=self.distribution._estimate(summary, prior, frozen))
 
     def _smoothing_prior(self, pseudocount: Any) -> Family | None:
         return self.distribution._smoothing_prior(pseudocount)

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 import jax
@@ -45,10 +45,12 @@ class Table(CPD):
     2
     """
 
+    _internal: ClassVar[tuple[str, ...]] = ("leaf", "support")
+
     child: Discrete = eqx.field(static=True)
     parents: tuple[Discrete, ...] = eqx.field(static=True)
-    _leaf: LogLeaf
-    _support: Mask | None = eqx.field(static=True)
+    leaf: LogLeaf
+    support: Mask | None = eqx.field(static=True)
     _tie: str | None = eqx.field(static=True)
 
     def __init__(
@@ -87,22 +89,22 @@ class Table(CPD):
         if isinstance(table, np.ndarray):
             # In float64 and on the host, since XLA flushes small probabilities to zero.
             logs = _checked_logits(table, scope) if probs is None else _checked_logs(table, scope)
-            self._leaf, support = zeros.host_leaf(logs, structural_zeros)
+            self.leaf, support = zeros.host_leaf(logs, structural_zeros)
         elif probs is None:
-            self._leaf = LogLeaf.of(table)
+            self.leaf = LogLeaf.of(table)
         else:
-            self._leaf = zeros.leaf_from_probs(table / table.sum(-1, keepdims=True))
-        self._support = None if support is None else Mask(support)
+            self.leaf = zeros.leaf_from_probs(table / table.sum(-1, keepdims=True))
+        self.support = None if support is None else Mask(support)
 
     @property
     def log_probs(self) -> Float[Array, "*parents child"]:
         """The logarithm of `probs`, with -inf for zero."""
-        return _log_probs(self._leaf, None if self._support is None else self._support.values)
+        return _log_probs(self.leaf, None if self.support is None else self.support.values)
 
     @property
     def probs(self) -> Float[Array, "*parents child"]:
         """The probabilities, with an axis for each parent and then the child."""
-        return _probs(self._leaf, None if self._support is None else self._support.values)
+        return _probs(self.leaf, None if self.support is None else self.support.values)
 
     @property
     def num_parameters(self) -> int:
@@ -118,7 +120,7 @@ class Table(CPD):
 
     @property
     def _parts(self) -> dict[str, Any]:
-        return {"probs": self._leaf, "logits": self._leaf}
+        return {"probs": self.leaf, "logits": self.leaf}
 
 
 _log_probs = jax.jit(zeros.normalized_rows)

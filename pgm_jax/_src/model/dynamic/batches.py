@@ -41,11 +41,11 @@ def from_runs(steps: Evidence, runs: Runs) -> Evidence:
         return jnp.asarray(whole)
 
     packing = Packing.of(lengths)
-    evidence = steps._mapped(padded) if packing is None else steps
+    evidence = steps.mapped(padded) if packing is None else steps
     evidence = dataclasses.replace(
         evidence, _ok=None, lengths=jnp.asarray(lengths.astype(np.int32)), packing=packing
     )
-    return evidence._with_labels(RowLabels(steps._labels.rows, sequences=runs.names))
+    return evidence.with_labels(RowLabels(steps.row_labels.rows, sequences=runs.names))
 
 
 def pieces_of(values: Any, soft: Mapping[Any, Any]) -> list[Piece] | None:
@@ -134,9 +134,9 @@ def _stacked(schema: Schema, parts: Sequence[Evidence]) -> Evidence:
         stack_named([part.log_likelihood for part in parts], 0.0),
         soft_peaks=None if all(own is None for own in peaks) else stack(peaks, 0.0),
     )
-    indexes = [part._labels.rows for part in parts]
+    indexes = [part.row_labels.rows for part in parts]
     if all(index is not None for index in indexes):
-        steps = steps._with_labels(RowLabels(indexes[0].append(indexes[1:])))  # pyright: ignore
+        steps = steps.with_labels(RowLabels(indexes[0].append(indexes[1:])))  # pyright: ignore
     evidence = from_runs(steps, Runs(range(len(parts)), sizes))
     lengths = [len(p.index_array) if p.lengths is None else p.lengths for p in parts]
     known = concrete(lengths)
@@ -144,7 +144,7 @@ def _stacked(schema: Schema, parts: Sequence[Evidence]) -> Evidence:
         return evidence
     # Some of the sequences came with padding of their own.
     padded = dataclasses.replace(evidence.padded(), lengths=as_int32(lengths))
-    return padded._with_labels(RowLabels(sequences=range(len(parts))))
+    return padded.with_labels(RowLabels(sequences=range(len(parts))))
 
 
 def _is_record(value: Any) -> bool:

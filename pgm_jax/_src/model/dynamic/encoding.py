@@ -55,7 +55,7 @@ def encode_sequences(
 def check_time_axis(evidence: Evidence) -> None:
     """Refuse to learn from `(n, 1)` values, which are most likely one sequence as a column."""
     *batch, time, _ = evidence.index_array.shape
-    if time == 1 and batch and batch[-1] > 1 and evidence._labels.sequences is None:
+    if time == 1 and batch and batch[-1] > 1 and evidence.row_labels.sequences is None:
         raise ValueError(
             f"Values with the leading shape {(*batch, time)} could be one sequence of "
             f"{batch[-1]:,} steps as a column, or {batch[-1]:,} sequences of one step. For the "
@@ -89,17 +89,17 @@ def _recoded(schema: Schema, evidence: Evidence, observed: Names | bool) -> Evid
     if evidence.pattern.schema == schema and not observed:
         return evidence
     if evidence.packing is None:
-        return encode(schema, evidence, observed=observed)._with_labels(evidence._labels)
+        return encode(schema, evidence, observed=observed).with_labels(evidence.row_labels)
     shape = {name: getattr(evidence, name) for name in ("_ok", "lengths", "packing")}
     steps = encode(schema, dataclasses.replace(evidence, **dict.fromkeys(shape)), observed=observed)
-    return dataclasses.replace(steps, **shape)._with_labels(evidence._labels)
+    return dataclasses.replace(steps, **shape).with_labels(evidence.row_labels)
 
 
 def _with_lengths(
     schema: Schema, values: Any, soft: Mapping[Any, Any], indices: bool, lengths: Any
 ) -> Evidence:
     """Padded values with these lengths, or else with their own."""
-    kept = values._labels if lengths is None else None
+    kept = values.row_labels if lengths is None else None
     values = values.padded() if isinstance(values, Evidence) else values
     lengths = _checked_lengths(values.lengths if lengths is None else lengths)
     soft = {key: _without_junk(value, lengths, 1, 0.0) for key, value in soft.items()}
@@ -107,16 +107,19 @@ def _with_lengths(
     whole = encode_indexed(schema, values, soft, indices=indices)
     evidence = _padded(whole, lengths)
     if kept is not None and evidence.batch_shape == values.batch_shape:
-        return evidence._with_labels(kept)
+        return evidence.with_labels(kept)
     if (
         not evidence.batch_shape
-        and whole._labels.rows is not None
+        and whole.row_labels.rows is not None
         and concrete(lengths) is not None
     ):
-        return evidence._with_labels(RowLabels(whole._labels.rows[: int(lengths)]))
-    if whole._labels.sequences is not None and evidence.batch_shape == whole.index_array.shape[:1]:
-        return evidence._with_labels(RowLabels(sequences=whole._labels.sequences))
-    return evidence._with_labels(RowLabels(sequences=range(math.prod(evidence.batch_shape))))
+        return evidence.with_labels(RowLabels(whole.row_labels.rows[: int(lengths)]))
+    if (
+        whole.row_labels.sequences is not None
+        and evidence.batch_shape == whole.index_array.shape[:1]
+    ):
+        return evidence.with_labels(RowLabels(sequences=whole.row_labels.sequences))
+    return evidence.with_labels(RowLabels(sequences=range(math.prod(evidence.batch_shape))))
 
 
 def has_gap(evidence: Evidence, name: str) -> np.ndarray | None:
@@ -136,7 +139,7 @@ def _whole(evidence: Evidence) -> Evidence:
         evidence = jax.tree.map(lambda a: jnp.broadcast_to(a, (steps, *a.shape)), evidence)
     *batch, time, _ = evidence.index_array.shape
     lengths = jnp.asarray(np.full(batch, time, np.int32))
-    return dataclasses.replace(evidence, _ok=None, lengths=lengths)._with_labels(evidence._labels)
+    return dataclasses.replace(evidence, _ok=None, lengths=lengths).with_labels(evidence.row_labels)
 
 
 def _checked_lengths(lengths: Any) -> np.ndarray | Array:
@@ -215,7 +218,7 @@ def _blanked(evidence: Evidence, lengths: Array, time: int) -> Evidence:
     def blanked(array: Array, blank: float) -> Array:
         return jnp.where(active.reshape(*active.shape, *(1,) * (array.ndim - rank)), array, blank)
 
-    return evidence._mapped(blanked, _ok=None, lengths=lengths)
+    return evidence.mapped(blanked, _ok=None, lengths=lengths)
 
 
 def _promised(evidence: Evidence, observed: Names | bool) -> Evidence:
@@ -225,4 +228,4 @@ def _promised(evidence: Evidence, observed: Names | bool) -> Evidence:
         if name in evidence and (gaps := has_gap(evidence, name)) is not None and gaps.any():
             raise ValueError(f"{name!r} is listed as observed, but has missing values.")
     keys = encode(evidence.pattern.schema, evidence, observed=observed).pattern
-    return dataclasses.replace(evidence, pattern=keys)._with_labels(evidence._labels)
+    return dataclasses.replace(evidence, pattern=keys).with_labels(evidence.row_labels)

@@ -72,7 +72,7 @@ def current(name: str) -> str:
 
 def renamed(variable: Variable, name: str) -> Variable:
     """The same kind of variable under another name."""
-    return variable._with(name, ())
+    return variable.renamed(name, ())
 
 
 def moved(cpd: CPD, child: str, parent: Callable[[str], str] = str, tie: str | None = None) -> CPD:

@@ -38,7 +38,7 @@ class Elements:
     def __init__(self, schema: Schema) -> None:
         self.plated = schema
         self.by_name = {
-            v.name: [v._with(element_name(v, i), ()) for i in range(v.element_count)]
+            v.name: [v.renamed(element_name(v, i), ()) for i in range(v.element_count)]
             if v.plate_axes
             else [v]
             for v in schema.variables
@@ -98,7 +98,7 @@ class Elements:
                 values = jnp.stack(
                     [found[element] for element in self.by_name[variable.name]], rank
                 )
-                evidence = evidence._with(variable, values)
+                evidence = evidence.with_values(variable, values)
         return evidence
 
 
@@ -110,7 +110,7 @@ def unrolled(network: Any) -> Any:
     if not network.schema.plated:
         return network
     sites = unrolled_sites(network)
-    return network._rewired(sites, (), elements_of(network.schema).schema.variables)
+    return network.rewired(sites, (), elements_of(network.schema).schema.variables)
 
 
 def unrolled_sites(network: Any) -> list[Site]:

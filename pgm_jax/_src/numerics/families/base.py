@@ -70,6 +70,8 @@ class Family(eqx.Module):
     0.75 [1.099]
     """
 
+    _internal: ClassVar[tuple[str, ...]] = ("from_logs", "logit_leaf")
+
     _event_rank: ClassVar[int] = 0
     _parts: ClassVar[dict[str, str]] = {}
     """The field that holds each part that can be frozen."""

@@ -79,7 +79,7 @@ class Gaussian(Family):
 
     def _log_prior(self, prior: Any) -> Array:
         self._check_prior(prior)
-        return prior._log_density(self._linear)
+        return prior.density_of(self._linear)
 
     def _posterior(self, summary: Moments, prior: Any) -> priors.NormalInverseWishart:
         return priors.posterior(summary, 0, prior)

@@ -47,17 +47,17 @@ def counts_times_logs(counts: Array, logs: Array) -> Array:
 class Outcomes(Family):
     """What these families share: their summaries count each outcome along a last axis."""
 
-    _logits: eqx.AbstractVar[LogLeaf]
-    _parts: ClassVar = {"probs": "_logits", "logits": "_logits"}
+    logit_leaf: eqx.AbstractVar[LogLeaf]
+    _parts: ClassVar = {"probs": "logit_leaf", "logits": "logit_leaf"}
 
     @property
     def _logs(self) -> Array:
         """The log-probability of each outcome."""
-        return log_normalize(self._logits.logs)
+        return log_normalize(self.logit_leaf.logs)
 
     @property
     def batch_shape(self) -> Shape:
-        return self._logits.shape[:-1]
+        return self.logit_leaf.shape[:-1]
 
     @property
     def probs(self) -> Array:
@@ -95,7 +95,7 @@ class Outcomes(Family):
     def _from_counts(self, counts: Array) -> Self:
         total = counts.sum(-1, keepdims=True)
         logits = log_leaf(safe_log(counts / jnp.where(total == 0, 1, total)))
-        return eqx.tree_at(lambda family: family._logits, self, logits)
+        return eqx.tree_at(lambda family: family.logit_leaf, self, logits)
 
     def _maximize(self, summary: Sums, prior: Any, frozen: Collection[str]) -> tuple[Self, Array]:
         counts = summary.total
@@ -113,7 +113,7 @@ class Outcomes(Family):
 
     def _smoothing_prior(self, pseudocount: Any) -> Proportions:
         logs = jnp.full(self._logs.shape[-1:], jnp.log1p(as_float(pseudocount)))
-        return self._conjugate()._from_logs(logs)
+        return self._conjugate().from_logs(logs)
 
     def _log_prior(self, prior: Proportions) -> Array:
         self._check_prior(prior)
@@ -123,7 +123,7 @@ class Outcomes(Family):
 
     def _posterior(self, summary: Sums, prior: Proportions) -> Proportions:
         self._check_prior(prior)
-        return prior._from_logs(jnp.log(prior._concentration + summary.total))
+        return prior.from_logs(jnp.log(prior._concentration + summary.total))
 
     def _log_marginal_likelihood(self, summary: Sums, prior: Proportions) -> Array:
         self._check_prior(prior)
@@ -156,14 +156,14 @@ class Bernoulli(Outcomes):
     [0.75 0.25]
     """
 
-    _logits: LogLeaf
+    logit_leaf: LogLeaf
 
     def __init__(self, probs: Values | None = None, *, logits: Values | None = None) -> None:
         _one_of("Bernoulli", probs, logits)
         if logits is None:
-            self._logits = logit_leaf(probs, "Bernoulli's probs")
+            self.logit_leaf = logit_leaf(probs, "Bernoulli's probs")
         else:
-            self._logits = log_leaf(checked_logits(logits, "Bernoulli's logits"))
+            self.logit_leaf = log_leaf(checked_logits(logits, "Bernoulli's logits"))
 
     @property
     def _logs(self) -> Array:
@@ -171,7 +171,7 @@ class Bernoulli(Outcomes):
 
     @property
     def batch_shape(self) -> Shape:
-        return self._logits.shape
+        return self.logit_leaf.shape
 
     @property
     def probs(self) -> Array:
@@ -179,7 +179,7 @@ class Bernoulli(Outcomes):
 
     @property
     def logits(self) -> Array:
-        return self._logits.log_odds
+        return self.logit_leaf.log_odds
 
     @property
     def natural_parameters(self) -> Array:
@@ -216,7 +216,7 @@ class Bernoulli(Outcomes):
 
     @classmethod
     def _default(cls, batch_shape: Shape, event_size: int = 1) -> Self:
-        return built(cls, _logits=LogLeaf.finite(jnp.zeros(batch_shape)))
+        return built(cls, logit_leaf=LogLeaf.finite(jnp.zeros(batch_shape)))
 
     def _supports(self, x: Array) -> Array:
         return (x == 0) | (x == 1)
@@ -247,7 +247,7 @@ class Bernoulli(Outcomes):
 
     def _from_counts(self, counts: Array) -> Self:
         logs = safe_log(jnp.where(counts.sum(-1, keepdims=True) == 0, 1, counts))
-        return built(type(self), _logits=log_leaf(logs[..., 0] - logs[..., 1]))
+        return built(type(self), logit_leaf=log_leaf(logs[..., 0] - logs[..., 1]))
 
     def _conjugate(self) -> type[Proportions]:
         return Beta
@@ -261,10 +261,10 @@ class Categorical(Outcomes):
     [0.25 0.25 0.5 ]
     """
 
-    _logits: LogLeaf
+    logit_leaf: LogLeaf
 
     def __init__(self, probs: Values | None = None, *, logits: Values | None = None) -> None:
-        self._logits = _category_leaf("Categorical", probs, logits)
+        self.logit_leaf = _category_leaf("Categorical", probs, logits)
 
     @property
     def mean_parameters(self) -> Array:
@@ -308,17 +308,17 @@ class Categorical(Outcomes):
 
     @property
     def _indices(self) -> np.ndarray:
-        return np.arange(self._logits.shape[-1])
+        return np.arange(self.logit_leaf.shape[-1])
 
     @classmethod
     def _default(cls, batch_shape: Shape, event_size: int = 1) -> Self:
-        return built(cls, _logits=LogLeaf.finite(jnp.zeros((*batch_shape, event_size))))
+        return built(cls, logit_leaf=LogLeaf.finite(jnp.zeros((*batch_shape, event_size))))
 
     def _supports(self, x: Array) -> Array:
         return is_count(x) & (x < len(self._indices))
 
     def _density(self, x: Array) -> Array:
-        places = jnp.arange(self._logits.size, step=len(self._indices)).reshape(self.batch_shape)
+        places = jnp.arange(self.logit_leaf.size, step=len(self._indices)).reshape(self.batch_shape)
         return self._logs.ravel()[places + x.astype(int)]
 
     def _draw(self, key: PRNGKeyArray, shape: Shape) -> Array:
@@ -326,7 +326,7 @@ class Categorical(Outcomes):
 
     @property
     def _mode(self) -> Array:
-        return as_float(self._logits.logs.argmax(-1))
+        return as_float(self.logit_leaf.logs.argmax(-1))
 
 
 @final
@@ -341,21 +341,21 @@ class Multinomial(Outcomes):
     [0.5   0.125]
     """
 
-    _logits: LogLeaf
+    logit_leaf: LogLeaf
     total: int = eqx.field(static=True)
     _event_rank: ClassVar = 1
 
     def __init__(
         self, probs: Values | None = None, *, logits: Values | None = None, total: int = 1
     ) -> None:
-        self._logits = _category_leaf("Multinomial", probs, logits)
+        self.logit_leaf = _category_leaf("Multinomial", probs, logits)
         self.total = operator.index(total)
         if total < 1:
             raise ValueError(f"Multinomial's total must be at least 1, not {total}.")
 
     @property
     def event_shape(self) -> Shape:
-        return self._logits.shape[-1:]
+        return self.logit_leaf.shape[-1:]
 
     @property
     def mean_parameters(self) -> Array:
@@ -401,7 +401,7 @@ class Multinomial(Outcomes):
 
     @classmethod
     def _default(cls, batch_shape: Shape, event_size: int = 1) -> Self:
-        return built(cls, _logits=LogLeaf.finite(jnp.zeros((*batch_shape, event_size))), total=1)
+        return built(cls, logit_leaf=LogLeaf.finite(jnp.zeros((*batch_shape, event_size))), total=1)
 
     def _supports(self, x: Array) -> Array:
         return is_count(x).all(-1)

@@ -39,7 +39,7 @@ class Proportions(Family):
         raise NotImplementedError
 
     @classmethod
-    def _from_logs(cls, log_concentration: Array) -> Self:
+    def from_logs(cls, log_concentration: Array) -> Self:
         raise NotImplementedError
 
     @property
@@ -56,11 +56,11 @@ class Proportions(Family):
 
     @classmethod
     def from_natural(cls, natural: Values) -> Self:
-        return cls._from_logs(jnp.log1p(as_float(natural)))
+        return cls.from_logs(jnp.log1p(as_float(natural)))
 
     @classmethod
     def from_mean(cls, mean: Values) -> Self:
-        return cls._from_logs(jnp.log(_matched(as_float(mean))))
+        return cls.from_logs(jnp.log(_matched(as_float(mean))))
 
     def log_normalizer(self, natural: Values) -> Array:
         return _log_normalizer(as_float(natural) + 1)
@@ -117,7 +117,7 @@ class Proportions(Family):
         found = _matched(jnp.log(mean) - gap, free, self._concentration)
         if not frozen:
             found = _concentrated(mean, gap, found)
-        return self._from_logs(jnp.log(found)), summary.count > 0
+        return self.from_logs(jnp.log(found)), summary.count > 0
 
 
 def _log_normalizer(concentration: Array) -> Array:
@@ -209,12 +209,12 @@ class Beta(Proportions):
         return jnp.stack([self.a, self.b], -1)
 
     @classmethod
-    def _from_logs(cls, log_concentration: Array) -> Self:
+    def from_logs(cls, log_concentration: Array) -> Self:
         return built(cls, _log_a=log_concentration[..., 0], _log_b=log_concentration[..., 1])
 
     @classmethod
     def _default(cls, batch_shape: Shape, event_size: int = 1) -> Self:
-        return cls._from_logs(jnp.zeros((*batch_shape, 2)))
+        return cls.from_logs(jnp.zeros((*batch_shape, 2)))
 
     def _supports(self, x: Array) -> Array:
         return (x > 0) & (x < 1)
@@ -273,12 +273,12 @@ class Dirichlet(Proportions):
         return self.concentration
 
     @classmethod
-    def _from_logs(cls, log_concentration: Array) -> Self:
+    def from_logs(cls, log_concentration: Array) -> Self:
         return built(cls, _log_concentration=LogLeaf.of(log_concentration))
 
     @classmethod
     def _default(cls, batch_shape: Shape, event_size: int = 1) -> Self:
-        return cls._from_logs(jnp.zeros((*batch_shape, event_size)))
+        return cls.from_logs(jnp.zeros((*batch_shape, event_size)))
 
     def _supports(self, x: Array) -> Array:
         return (x > 0).all(-1) & (abs(x.sum(-1) - 1) <= _SUM_TOLERANCE)

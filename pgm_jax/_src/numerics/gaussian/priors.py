@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, NamedTuple, final
+from typing import Any, ClassVar, NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -36,6 +36,8 @@ class Linear(NamedTuple):
 class GaussianPrior(eqx.Module):
     """A prior that acts as rows of data added to the real ones."""
 
+    _internal: ClassVar[tuple[str, ...]] = ("density_of",)
+
     @property
     def batch_shape(self) -> tuple[int, ...]:
         """The shape of the batch of priors."""
@@ -48,7 +50,7 @@ class GaussianPrior(eqx.Module):
     def _log_normalizer(self, inputs: int, size: int) -> Array:
         raise NotImplementedError
 
-    def _log_density(self, linear: Linear) -> Array:
+    def density_of(self, linear: Linear) -> Array:
         size, inputs = linear.weights.shape[-2:]
         moments, power = self._imagined(inputs, size)
         moments = _spread(moments, linear.bias.shape[:-1])
