@@ -69,6 +69,7 @@ class Plan(Printable):
         cost: The multiply-adds for the marginals of one row, after zeros are pruned.
         bytes: The working memory for this batch. It stops growing once the batch fills a tile.
         sliced: The variables whose states are looped over, to fit the memory budget.
+        engine: `"kernel"` if the compiled CPU kernel will run the contraction, or else `"jax"`.
     """
 
     order: tuple[str, ...]
@@ -76,6 +77,7 @@ class Plan(Printable):
     cost: int
     bytes: int
     sliced: tuple[str, ...] = ()
+    engine: str = "jax"
 
     def __repr__(self) -> str:
         return (

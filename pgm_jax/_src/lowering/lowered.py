@@ -27,6 +27,11 @@ class Lowered(eqx.Module):
     open_zeros: Array
     row_values: Float[Array, "*batch row_entries"]
 
+    @property
+    def entries(self) -> Float[Array, " entries"]:
+        """The shared entries in one array: their logs, and `OPEN_ZERO` with the slack's tangent."""
+        return jnp.where(self.open_zeros, OPEN_ZERO + self.slack, self.log_values)
+
 
 def with_soft_evidence(graph: FactorGraph, evidence: Evidence) -> FactorGraph:
     """Add a row factor for each variable or element with soft evidence, after any others."""

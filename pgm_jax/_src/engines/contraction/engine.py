@@ -2,23 +2,19 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, final
+from typing import final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from pgm_jax._src.cache import cached
 from pgm_jax._src.data.evidence import ObservationPattern
 from pgm_jax._src.data.schema import Schema
-from pgm_jax._src.data.states import MISSING
-from pgm_jax._src.engines.contraction import decoding, planning, slicing, sums
+from pgm_jax._src.engines.contraction import on_jax, on_kernel, planning
 from pgm_jax._src.engines.contraction.ancestral import ancestral, is_directed
-from pgm_jax._src.engines.contraction.leaf_inputs import Inputs, feed_for
 from pgm_jax._src.engines.contraction.options import Options
 from pgm_jax._src.engines.contraction.problem import ContractionProblem
 from pgm_jax._src.engines.contraction.program import Program
@@ -26,9 +22,8 @@ from pgm_jax._src.engines.interface import Answer, Job, Plan
 from pgm_jax._src.lowering.lowered import Lowered
 from pgm_jax._src.lowering.query import Key, Query, Tables, Task, WantedNames, tables
 from pgm_jax._src.numerics import device
-from pgm_jax._src.numerics.arrays import take
 from pgm_jax._src.numerics.derivatives import keeping_rule
-from pgm_jax._src.numerics.device import map_tiles, remembered, size_for_planning
+from pgm_jax._src.numerics.device import size_for_planning
 from pgm_jax._src.structure.factor_graph import FactorGraph
 
 _FEW_ROWS = 64
@@ -45,7 +40,13 @@ def plan(
     """The job for a query. With its options bound, this is an `Engine`."""
     few_rows = size_for_planning(math.prod(batch)) <= _FEW_ROWS
     return _plan(
-        options, graph, pattern, query, few_rows, device.hardware(), jnp.result_type(float)
+        options.settled(),
+        graph,
+        pattern,
+        query,
+        few_rows,
+        device.hardware(),
+        jnp.result_type(float),
     )
 
 
@@ -117,13 +118,14 @@ class _Contraction(Job):
 
     def run(self, lowered: Lowered, indices: Array, key: Key) -> Answer:
         if self.layout is not None and self.layout.scopes:
-            return _marginals(self.program, self.layout, lowered, indices)
+            outputs = tuple(map(self.program.leaves.of_scope.__getitem__, self.layout.scopes))
+            return _sums(self.program, outputs, lowered, indices)
         if self.task is Task.MODE:
             return _mode(self.program, self.options, self.schema, lowered, indices)
         if self.task is Task.SAMPLE:
             assert key is not None
             return _draws(self.program, self.shape, lowered, indices, key)
-        return _only_total(_log_partition(self.program, lowered, indices), self.layout)
+        return _only_total(_sums(self.program, (), lowered, indices).log_total, self.layout)
 
 
 @final
@@ -154,45 +156,32 @@ def _only_total(total: Array, layout: Tables | None) -> Answer:
     return Answer(total, total > -jnp.inf, layout and jnp.zeros((*total.shape, 0)))
 
 
-def _log_partition(program: Program, lowered: Lowered, indices: Array) -> Float[Array, " *batch"]:
-    def total(inputs: Inputs, _: Array) -> tuple[Array, tuple]:
-        return sums.log_total(program, inputs), ()
+def _flat(lowered: Lowered, indices: Array) -> tuple[Array, Array, Array]:
+    """The arguments of a task, with the batch as one axis of rows."""
+    batch, entries = indices.shape[:-1], lowered.entries
+    row_values = jnp.broadcast_to(lowered.row_values, (*batch, lowered.graph.row_size))
+    indices, row_values = (x.reshape(math.prod(batch), x.shape[-1]) for x in (indices, row_values))
+    dtype = jnp.result_type(entries, row_values)
+    return entries.astype(dtype), indices.astype(jnp.int32), row_values.astype(dtype)
 
-    return _rows(program, lowered, indices, total, slicing.averaged)[0]
 
-
-def _marginals(program: Program, layout: Tables, lowered: Lowered, indices: Array) -> Answer:
-    outputs = sums.Outputs(tuple(program.leaves.of_scope[scope] for scope in layout.scopes))
-    sizes = [math.prod(program.sizes[column] for column in scope) for scope in layout.scopes]
-    table = np.repeat(np.arange(len(sizes)), sizes)
-
-    def marginals(inputs: Inputs, _: Array) -> tuple[Array, Array]:
-        total, flows = sums.marginals(program, outputs, inputs)
-        # Rounding scales all of a table alike, more so down a long chain. This undoes it.
-        plain = jnp.where(flows < 0, 0, flows)
-        mass = jax.ops.segment_sum(plain, table, len(sizes), indices_are_sorted=True)
-        return total, jnp.where(flows < 0, flows, plain / take(jnp.where(mass > 0, mass, 1), table))
-
-    total, values = _rows(program, lowered, indices, marginals, slicing.averaged, jnp.nan)
-    return Answer(total, total > -jnp.inf, values)
+def _sums(program: Program, outputs: tuple[int, ...], lowered: Lowered, indices: Array) -> Answer:
+    sums, batch = on_kernel.Sums(program, outputs), indices.shape[:-1]
+    # Without the kernel, only marginals gain from an operation's rules.
+    total, values = (sums if program.on_kernel or outputs else sums.in_jax)(
+        *_flat(lowered, indices)
+    )
+    total = total.reshape(batch)
+    return Answer(total, total > -jnp.inf, values.reshape(*batch, values.shape[-1]))
 
 
 def _mode(
     program: Program, options: Options, schema: Schema, lowered: Lowered, indices: Array
 ) -> Answer:
-    problem, indicators = program.problem, program.leaves.indicators
-    chosen = np.zeros_like(problem.needed)
-    chosen[[v for v in indicators if v in program.maximized]] = True
-    place = np.searchsorted(indicators, np.arange(len(chosen))) * chosen
-
-    def best(inputs: Inputs, _: Array) -> tuple[Array, Array]:
-        total, states = decoding.best(program, inputs)
-        if not indicators:
-            return total, inputs.states
-        return total, jnp.where(chosen[:, None], take(states, place), inputs.states)
-
-    constant = lax.stop_gradient(lowered)
-    score, states = _rows(program, constant, indices, best, slicing.better, MISSING)
+    problem, chosen, best = program.problem, program.chosen, on_kernel.Best(program)
+    arrays = lax.stop_gradient(_flat(lowered, indices))
+    score, states = (best if program.on_kernel else best.in_jax)(*arrays)
+    score, states = score.reshape(indices.shape[:-1]), states.reshape(indices.shape)
     fixed = ContractionProblem(problem.graph, chosen | problem.sliced, problem.needed & ~chosen)
 
     @jax.custom_jvp
@@ -201,11 +190,12 @@ def _mode(
 
     @with_derivative.defjvp
     def _(primals: tuple[Array, Lowered, Array], tangents: tuple) -> tuple[Array, Array]:
-        scorer = planning.checked_program(options, fixed, schema)
-        rescore = functools.partial(_log_partition, scorer, indices=primals[2])
-        return keeping_rule(with_derivative)(*primals), jax.jvp(
-            rescore, primals[1:2], tangents[1:2]
-        )[1]
+        def rescore(lowered: Lowered) -> Array:
+            scorer = planning.checked_program(options, fixed, schema)
+            return _sums(scorer, (), lowered, primals[2]).log_total
+
+        tangent = jax.jvp(rescore, primals[1:2], tangents[1:2])[1]
+        return keeping_rule(with_derivative)(*primals), tangent
 
     return Answer(with_derivative(score, lowered, states), score > -jnp.inf, states=states)
 
@@ -214,45 +204,11 @@ def _draws(
     program: Program, shape: tuple[int, ...], lowered: Lowered, indices: Array, key: PRNGKeyArray
 ) -> Answer:
     count, batch = math.prod(shape), indices.shape[:-1]
-    key, merge_key = jax.random.split(key)
-
-    def draws(inputs: Inputs, first_row: Array) -> tuple[Array, Array]:
-        return decoding.draws(program, inputs, jax.random.fold_in(key, first_row), count)
-
-    merge = functools.partial(slicing.drawn, merge_key)
-    total, states = _rows(program, lax.stop_gradient(lowered), indices, draws, merge, MISSING)
-    states = jnp.moveaxis(states, len(batch), 0).reshape(*shape, *indices.shape)
-    return Answer(ok=jnp.broadcast_to(total > -jnp.inf, shape + batch), states=states)
-
-
-def _rows(
-    program: Program,
-    lowered: Lowered,
-    indices: Array,
-    f: Callable[[Inputs, Array], tuple[Array, Any]],
-    merge: slicing.Merge,
-    failed: float = 0,
-) -> tuple[Array, Any]:
-    """Tile `f`, which gives a log-sum and arrays with the rows last. Bad rows become `failed`."""
-    feed, batch = feed_for(program), indices.shape[:-1]
-    entries, rows = feed.entries(lowered), math.prod(batch)
-
-    def tile(own: list[Array], first_row: Array) -> tuple[Array, Any]:
-        indices, row_values = own
-
-        def part(indices: Array) -> tuple[Array, Any]:
-            inputs, offset, valid = feed.tile(entries, indices, row_values)
-            total, arrays = f(inputs, first_row)
-            total += offset
-            return jnp.where(remembered(valid & (total != -jnp.inf)), total, -jnp.inf), arrays
-
-        total, arrays = slicing.over_slices(program, part, indices, merge, first_row)
-        ok = total > -jnp.inf
-        return total, jax.tree.map(lambda x: jnp.moveaxis(jnp.where(ok, x, failed), -1, 0), arrays)
-
-    row_values = jnp.broadcast_to(lowered.row_values, (*batch, lowered.graph.row_size))
-    flat = [array.reshape(rows, array.shape[-1]) for array in (indices, row_values)]
-    if not (count := size_for_planning(rows)):
-        flat = [jnp.pad(array, ((0, 1), (0, 0))) for array in flat]
-    results = map_tiles(tile, flat, program.tile(count, lowered.log_values.dtype.itemsize))
-    return jax.tree.map(lambda x: x[:rows].reshape(batch + x.shape[1:]), results)
+    arrays = lax.stop_gradient(_flat(lowered, indices))
+    if program.on_kernel:
+        seeds = jax.random.bits(key, (math.prod(batch), 2), jnp.uint32)
+        total, states = on_kernel.Draws(program, count=count)(*arrays, seeds)
+    else:
+        total, states = on_jax.draws(program, count, key, *arrays)
+    ok = jnp.broadcast_to(total.reshape(batch) > -jnp.inf, shape + batch)
+    return Answer(ok=ok, states=states.swapaxes(0, 1).reshape(*shape, *indices.shape))

@@ -14,7 +14,7 @@ from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.engines.contraction.problem import CutFactor
 from pgm_jax._src.engines.contraction.program import Program
 from pgm_jax._src.engines.contraction.semirings import Semiring
-from pgm_jax._src.lowering.lowered import OPEN_ZERO, Lowered
+from pgm_jax._src.lowering.lowered import OPEN_ZERO
 from pgm_jax._src.numerics.arrays import take
 from pgm_jax._src.numerics.semiring import finite_or_zero
 
@@ -40,6 +40,8 @@ class Normalized(NamedTuple):
     """The sum of the peaks."""
     peaks: tuple[Array, Array]
     """What was taken from each shared and each per-row entry."""
+    tilt: Array | None = None
+    """Logarithms to add to the indicators and the units."""
 
 
 class _Gather:
@@ -130,15 +132,13 @@ class Feed:
         self.units = sum(map(len, entries(indicated, len(leaves.scopes))))
         self.conditional = all(source.conditional for source in leaves.shared)
 
-    def entries(self, lowered: Lowered) -> tuple[Array, Array]:
-        """All the shared entries in the form of `Inputs`, and those of the shared leaves."""
-        entries = jnp.where(lowered.open_zeros, OPEN_ZERO + lowered.slack, lowered.log_values)
-        return entries, self.shared(entries)
-
     def tile(
         self, entries: tuple[Array, Array], indices: Array, row_values: Array
     ) -> tuple[Inputs, Float[Array, " rows"], Bool[Array, " rows"]]:
-        """The inputs, the log of the factors that have no variable left, and the valid rows."""
+        """The inputs, the log of the factors that have no variable left, and the valid rows.
+
+        `entries` has all the model's, and those of the shared leaves.
+        """
         problem, states, row_values = self.program.problem, indices.T, row_values.T
         lowest = np.where(problem.sliced, 0, MISSING).astype(np.int32)[:, None]
         highest = problem.graph.cardinalities[: len(states), None].astype(np.int32) - 1
@@ -166,8 +166,22 @@ class Feed:
         agrees = (seen == self.states[:, None]) | (seen == MISSING)
         indicators = jnp.where(agrees, semiring.one, semiring.zero).astype(dtype)
         units = jnp.full((self.units, seen.shape[1]), semiring.one, dtype)
-        others = jnp.concatenate([semiring.from_logs(logs.per_row), indicators, units])
+        plain = jnp.concatenate([indicators, units])
+        plain = plain if logs.tilt is None else plain + logs.tilt
+        others = jnp.concatenate([semiring.from_logs(logs.per_row), plain])
         return semiring.from_logs(logs.shared), others
+
+    def at_leaves(self, leaves: tuple[int, ...], tables: Array) -> Array:
+        """From whole tables for these indicators and units, the live entries of all of them."""
+        sparsity, first = self.program.sparsity, self.row_leaves.stop
+        counts = [sparsity.count(leaf) for leaf in range(first, len(self.program.leaves.scopes))]
+        starts, end, sources, targets = np.cumsum([0, *counts]), 0, [], []
+        for leaf in leaves:
+            sources.append(end + sparsity.entries(leaf))
+            targets.append(np.arange(*starts[leaf - first : leaf - first + 2]))
+            end += self.program.entries_of((leaf,))
+        found = jnp.zeros_like(tables, shape=(starts[-1], tables.shape[1]))
+        return found.at[np.concatenate(targets)].add(take(tables, np.concatenate(sources)))
 
 
 feed_for = cached(Feed)

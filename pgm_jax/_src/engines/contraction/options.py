@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import Discrete, Variable, names_of, repeated
+from pgm_jax._src.engines.kernel import library
 from pgm_jax._src.messages import listed
 from pgm_jax._src.structure.orders import HEURISTICS
 
@@ -21,6 +22,13 @@ class Options(NamedTuple):
     effort: float = 1.0
     extra_work: float = 1.0
     cache: str | None = None
+    engine: str = "auto"
+
+    def settled(self) -> "Options":
+        """With the engine that `"auto"` stands for on the default device."""
+        if self.engine != "auto":
+            return self
+        return self._replace(engine="kernel" if library.is_available() else "jax")
 
     def columns(self, schema: Schema) -> str | tuple[int, ...]:
         """`order`, with columns for names. Real variables have no place in it."""
@@ -38,6 +46,7 @@ def checked_options(
     effort: float = 1.0,
     extra_work: float = 1.0,
     cache: str | os.PathLike[str] | None = None,
+    engine: str = "auto",
 ) -> Options:
     """Options from what a user passed."""
     if not isinstance(order, str):
@@ -54,5 +63,9 @@ def checked_options(
         raise ValueError(f"effort is from 0 to 1e6, where 1 is the default, not {effort!r}.")
     if not extra_work >= 1:
         raise ValueError(f"extra_work is a factor of at least 1, not {extra_work!r}.")
+    if engine not in ("auto", "jax"):
+        raise ValueError(f"engine is 'auto' or 'jax', not {engine!r}.")
     folder = None if cache is None else os.path.abspath(os.path.expanduser(cache))
-    return Options(order, seed, int(memory_budget), float(effort), float(extra_work), folder)
+    return Options(
+        order, seed, int(memory_budget), float(effort), float(extra_work), folder, engine
+    )

@@ -79,12 +79,17 @@ def report(program: Program, schema: Schema, rows: int) -> Plan:
     looped = tuple(map(schema.column_name, program.problem.looped))
     size = program.bytes(rows, _itemsize())
     return Plan(
-        order=tuple(order), width=program.width, cost=program.cost, bytes=size, sliced=looped
+        order=tuple(order),
+        width=program.width,
+        cost=program.cost,
+        bytes=size,
+        sliced=looped,
+        engine="kernel" if program.on_kernel else "jax",
     )
 
 
 def _program(options: Options, problem: ContractionProblem, schema: Schema) -> Program:
-    return program_for(problem, options.columns(schema), options, device.hardware())
+    return program_for(problem, options.columns(schema), options.settled(), device.hardware())
 
 
 def _sliced(options: Options, whole: Program, schema: Schema) -> Program | None:

@@ -20,6 +20,9 @@ from pgm_jax._src.structure.hardware import Hardware
 _LOAD = 56
 """Messages are rescaled after about this many bits of variables and tables."""
 
+_KERNEL_BYTES = 48
+"""For an entry and its adjoint with exponents of their own, and its offsets in dense steps."""
+
 
 class Program(Static):
     """A planned contraction. The tapes are built when first used, so a refusal costs none."""
@@ -29,6 +32,7 @@ class Program(Static):
     ) -> None:
         super().__init__(problem, order, options, hardware)
         self.problem, self.memory_budget, self.hardware = problem, options.memory_budget, hardware
+        self.options = options
         self.leaves = leaves = Leaves(problem)
         self.sizes = sizes = problem.graph.cardinalities.tolist()
         maximized = [] if problem.maximized is None else np.flatnonzero(problem.maximized).tolist()
@@ -58,13 +62,39 @@ class Program(Static):
 
     @functools.cached_property
     def circuit(self) -> Circuit:
+        shared = len(self.leaves.shared)
+        return Circuit(self.sparsity, self.dense, self.maximized_nodes, self.hardware, shared)
+
+    @functools.cached_property
+    def maximized_nodes(self) -> set[int]:
+        """The nodes that take the largest of their terms, and not the sum."""
         if self.problem.maximized is None:
-            nodes: set[int] = set()
-        elif not self.summed:
-            nodes = set(range(len(self.tree.scopes)))
-        else:
-            nodes = self.tree.above(self.leaves.of_scope[v,] for v in self.maximized)
-        return Circuit(self.sparsity, self.dense, nodes, self.hardware, len(self.leaves.shared))
+            return set()
+        if not self.summed:
+            return set(range(len(self.tree.scopes)))
+        return self.tree.above(self.leaves.of_scope[v,] for v in self.maximized)
+
+    @functools.cached_property
+    def chosen(self) -> np.ndarray:
+        """The columns that a mode fills in."""
+        chosen = np.zeros_like(self.problem.needed)
+        chosen[[v for v in self.leaves.indicators if v in self.maximized]] = True
+        return chosen
+
+    def entries_of(self, leaves: tuple[int, ...]) -> int:
+        """The size of these leaves' tables together."""
+        return sum(map(self._entries.__getitem__, leaves))
+
+    @functools.cached_property
+    def _entries(self) -> list[int]:
+        return [math.prod(shape) for shape in self.sparsity.shapes]
+
+    @functools.cached_property
+    def on_kernel(self) -> bool:
+        """Whether the kernel runs it. One row must fit the budget in the widest numbers."""
+        entries = sum(self._entries)
+        fits = _KERNEL_BYTES * entries <= self.memory_budget and entries < 2**29
+        return self.options.engine == "kernel" and fits and not self.problem.looped
 
     def adjoints(self, leaves: tuple[int, ...] | range, *, whole: bool) -> Adjoints:
         """The downward pass to these leaves."""

@@ -2,7 +2,7 @@
 
 Values come from linear arithmetic where it is shown to be right, and otherwise from logarithms.
 The first derivative of the log-partition function is the marginals, so it is as fast. Every
-further derivative is JAX's own, of the logarithmic passes.
+further derivative is JAX's own forward derivative of the logarithmic passes, or its transpose.
 """
 
 import functools
@@ -100,6 +100,45 @@ def _marginals_jvp(
     return found, jax.jvp(at, point, change)[1]
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def with_gradient_of_marginals(
+    program: Program, leaves: tuple[int, ...], inputs: Inputs, *rest: Array
+) -> Float[Array, " rows"]:
+    """A stand-in for the total, whose gradient is that of the total and the marginals together.
+
+    `rest` has the marginals of `leaves`, and the cotangents of the total and of the marginals.
+
+    Marginals are the gradient of the total in the logs of their leaves, and second derivatives are
+    symmetric. So the reverse derivative of the marginals is the forward derivative of the gradient
+    along their cotangents, which stores nothing and transposes no gather.
+    """
+    return jnp.where(jnp.isnan(rest[0][0]), -jnp.inf, 0).astype(inputs.shared.dtype)
+
+
+def _symmetric_forward(program: Program, leaves: tuple[int, ...], *arguments: Any) -> Any:
+    return with_gradient_of_marginals(program, leaves, *arguments), arguments
+
+
+def _symmetric_backward(
+    program: Program, leaves: tuple[int, ...], saved: Any, counts: Array
+) -> Any:
+    (inputs, _, d_total, d_marginals), feed = saved, feed_for(program)
+    logs, live = feed.normalized(inputs), counts != 0
+    direction = feed.at_leaves(leaves, jnp.where(live, d_marginals, 0))
+
+    def gradient(tilt: Array) -> Array:
+        wanted, tilted = Outputs((), True, True), logs._replace(tilt=tilt)
+        return _passes(LogSum(), program, wanted, tilted, _open_zeros(inputs))[0][1]
+
+    flows, tangent = jax.jvp(gradient, (jnp.zeros_like(direction),), (direction,))
+    flows = jnp.where(live, _bounded_exp(flows) * (tangent + d_total), 0)
+    split = len(inputs.shared)
+    return Inputs(flows[:split].sum(1), flows[split:], None), None, None, None  # pyright: ignore
+
+
+with_gradient_of_marginals.defvjp(_symmetric_forward, _symmetric_backward)
+
+
 def _open_zeros(inputs: Inputs) -> tuple[Array, Array]:
     return inputs.shared == OPEN_ZERO, inputs.per_row == OPEN_ZERO
 
@@ -142,8 +181,12 @@ def _exact(program: Program, wanted: Outputs, inputs: Inputs) -> Sums:
     (total, flows), _ = _passes(LogSum(), program, wanted, logs, _open_zeros(inputs))
     if wanted.leaves:
         return total, wide_range.from_logs(flows)
-    # A derivative at an open zero can overflow, and infinity times a tangent of 0 would be NaN.
-    return total, jnp.minimum(jnp.exp(flows), jnp.finfo(flows.dtype).max)
+    return total, _bounded_exp(flows)
+
+
+def _bounded_exp(flows: Array) -> Array:
+    """A derivative at an open zero can overflow, and infinity times a tangent of 0 would be NaN."""
+    return jnp.minimum(jnp.exp(flows), jnp.finfo(flows.dtype).max)
 
 
 def _guarded(program: Program, wanted: Outputs, inputs: Inputs) -> Sums:

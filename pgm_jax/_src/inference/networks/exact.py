@@ -57,8 +57,11 @@ class ExactSolver(FactorSolver):
         memory_budget: float = DEFAULT_MEMORY_BUDGET,
         extra_work: float = 1.0,
         cache: str | os.PathLike[str] | None = None,
+        engine: str = "auto",
     ) -> None:
-        self.options = checked_options(order, seed, memory_budget, effort, extra_work, cache)
+        self.options = checked_options(
+            order, seed, memory_budget, effort, extra_work, cache, engine
+        )
 
     def _encode(self, model: Model, evidence: Any) -> Evidence:
         encoded = model.encode(evidence)
@@ -139,6 +142,8 @@ class VariableElimination(ExactSolver):
         extra_work: The factor by which the operations may grow so that a plan fits the budget.
             Above 1, the solver loops over the states of a few variables instead of refusing.
         cache: A folder in which the result of each search is kept for other processes.
+        engine: `"auto"` runs the compiled kernel on a CPU, if it was built. `"jax"` runs plain JAX,
+            as accelerators do. They agree up to rounding, but a key gives other draws on each.
 
     >>> solver = pgm.VariableElimination(order=["asia", "xray"], memory_budget=2**20)
     >>> pgm.plan(pgm.examples.asia(), solver=solver).order[:2]

@@ -58,7 +58,8 @@ def plan(options: Options, model: Network, evidence: Evidence, wanted: WantedNam
     partition = posed.row_factors.partition
     blocks = partition.blocks
     hidden = [name for name in partition.block_of if name not in partition.observed]
-    return Plan(
+    return dataclasses.replace(
+        found,
         order=(*hidden, *found.order),
         width=max([found.width, *(len(block.members) + len(block.scope) - 1 for block in blocks)]),
         cost=found.cost + sum(block.cost for block in blocks),

@@ -1,0 +1,75 @@
+"""Finding the compiled kernel, and calling it from compiled code or on NumPy arrays."""
+
+import ctypes
+import enum
+import functools
+import os
+import pathlib
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from pgm_jax._src.numerics import device
+from pgm_jax._src.numerics.arrays import aligned
+from pgm_jax._src.structure.hardware import CPU
+
+FOLDER = pathlib.Path(__file__).parent
+
+Shapes = Sequence[tuple[tuple[int, ...], Any]]
+"""The shape and the dtype of each result."""
+
+
+class KernelTask(enum.IntEnum):
+    """As call.h has them, which lists the arrays of each."""
+
+    SUMS = 0
+    TANGENTS = 1
+    GRADIENT = 2
+    BEST = 3
+    DRAWS = 4
+
+
+def is_available() -> bool:
+    """Whether the kernel was built, and the default device is a CPU."""
+    return device.hardware() is CPU and load() is not None
+
+
+@functools.cache
+def load() -> ctypes.CDLL | None:
+    """The build for the best instruction set that this processor has, if there is any."""
+    portable, avx2 = FOLDER / "_portable.so", FOLDER / "_avx2.so"
+    if not portable.exists():
+        return None
+    library = ctypes.CDLL(str(portable))
+    if avx2.exists() and library.pgm_has_avx2():
+        library = ctypes.CDLL(str(avx2))
+    library.pgm_run.restype = ctypes.c_char_p
+    jax.ffi.register_ffi_target("pgm_jax", jax.ffi.pycapsule(library.pgm_for_xla), platform="cpu")
+    return library
+
+
+def call(task: KernelTask, shapes: Shapes, *arrays: Any) -> Sequence[Array]:
+    """Run a task as one operation of XLA, on its threads."""
+    results = [jax.ShapeDtypeStruct(*shape) for shape in shapes]
+    return jax.ffi.ffi_call("pgm_jax", results)(*arrays, task=np.int32(task))
+
+
+def call_on_host(task: KernelTask, shapes: Shapes, *arrays: np.ndarray) -> list[np.ndarray]:
+    """Run a task now, with nothing to compile. JAX takes the results without a copy."""
+    library, results = load(), [aligned(*shape) for shape in shapes]
+    assert library is not None
+    every = [*map(np.ascontiguousarray, arrays), *results]
+    words = [word for a in every for word in (a.ctypes.data, a.size, a.itemsize)]
+    error = library.pgm_run(task, (ctypes.c_int64 * len(words))(*words), len(every), _cores())
+    if error:
+        raise RuntimeError(f"The CPU kernel failed: {error.decode()}.")
+    return results
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
