@@ -26,6 +26,7 @@ FLAGS += " -ftrapping-math -Wno-psabi"
 BUILDS = {"_portable.so": []}
 if platform.machine() == "x86_64":
     BUILDS["_avx2.so"] = ["-mavx2", "-mfma"]
+    BUILDS["_avx512.so"] = ["-mavx512vl", "-mavx512dq", "-mfma"]
 
 
 def compile_kernel(extra_flags: Sequence[str] = ()) -> list[pathlib.Path]:

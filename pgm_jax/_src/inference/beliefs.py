@@ -17,6 +17,7 @@ from pgm_jax._src.data.variables import Discrete, Real, Variable, names_of, shap
 from pgm_jax._src.lowering.query import Tables
 from pgm_jax._src.messages import listed
 from pgm_jax._src.numerics import wide_range
+from pgm_jax._src.numerics.host import in_numpy, is_on_host, library_of
 from pgm_jax._src.numerics.semiring import logsumexp
 from pgm_jax._src.numerics.weights import weighted_means
 
@@ -100,8 +101,9 @@ class Marginals(Belief):
         if group == names:
             return table
         wanted = [group.index(name) - len(group) for name in names]
-        table = jnp.moveaxis(table, wanted, range(-len(names), 0))
-        others = range(-len(group), -len(names))
+        table = library_of(table).moveaxis(table, wanted, range(-len(names), 0))
+        if not (others := range(-len(group), -len(names))):
+            return table
         logs = logsumexp(wide_range.to_logs(table), tuple(others))
         return wide_range.from_both(wide_range.to_probs(table).sum(tuple(others)), logs)
 
@@ -190,6 +192,14 @@ def table_expectation(probs: Array, rank: int, f: Callable[..., Any]) -> Any:
     return weighted_means(probs.reshape(*leading, math.prod(shape)), values)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
 def _read(marginals: Marginals, names: tuple[str, ...], convert: Callable[[Array], Array]) -> Array:
+    if is_on_host(marginals):
+        return in_numpy(lambda own: convert(own.table(names)), marginals)
+    return _read_on_device(marginals, names, convert)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _read_on_device(
+    marginals: Marginals, names: tuple[str, ...], convert: Callable[[Array], Array]
+) -> Array:
     return convert(marginals.table(names))

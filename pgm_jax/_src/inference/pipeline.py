@@ -7,6 +7,7 @@ have no answer from those that are impossible.
 
 import dataclasses
 import functools
+import operator
 from typing import Any
 
 import jax
@@ -20,6 +21,7 @@ from pgm_jax._src.inference.solver import Solution, Solver
 from pgm_jax._src.inference.unanswered import reported
 from pgm_jax._src.lowering.query import Key, Query
 from pgm_jax._src.model.base import Model
+from pgm_jax._src.numerics.host import without_compiling
 from pgm_jax._src.numerics.sharding import Split, on_shards, split_of
 
 
@@ -40,7 +42,8 @@ def solve(
         solution = ragged.joined(bare, ragged.by_group(on_devices, bare, key, state))
     if peaks is None or solution.log_total is None:
         return solution
-    return solution._replace(log_total=solution.log_total + _total_peaks(peaks, evidence))
+    total = without_compiling(operator.add, solution.log_total, _total_peaks(peaks, evidence))
+    return solution._replace(log_total=total)
 
 
 def _on_devices(

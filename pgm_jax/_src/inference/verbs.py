@@ -25,6 +25,7 @@ from pgm_jax._src.lowering.query import LOG_PARTITION, Key, Query, Task, WantedN
 from pgm_jax._src.lowering.sequences.gaussian import forms_of
 from pgm_jax._src.model.base import Model
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
+from pgm_jax._src.numerics.host import library_of, without_compiling
 
 Result = TypeVar("Result", Posterior, Mode)
 
@@ -44,7 +45,11 @@ def log_prob(
     if model.is_normalized:
         return total
     normalizer = centred_log_partition(model, None, solver, key=key)
-    return jnp.where(total == -jnp.inf, total, total - normalizer)
+    return without_compiling(_normalized, total, normalizer)
+
+
+def _normalized(total: Array, normalizer: Array) -> Array:
+    return library_of(total).where(total == -jnp.inf, total, total - normalizer)
 
 
 def log_partition(
@@ -239,7 +244,8 @@ def _posterior(model: Model, evidence: Evidence, solution: Solution) -> Posterio
 
 
 def _with_offset(model: Model, log_total: Array) -> Array:
-    return log_total + model.log_offset if model.log_offset else log_total
+    offset = model.log_offset
+    return without_compiling(lambda total: total + offset, log_total) if offset else log_total
 
 
 def _with_rows_of(evidence: Evidence, result: Result) -> Result:

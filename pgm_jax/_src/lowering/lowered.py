@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from pgm_jax._src.cache import cached
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.schema import Schema
+from pgm_jax._src.numerics.host import library_of
 from pgm_jax._src.structure.factor_graph import FactorGraph, FactorGroup, merged
 
 
@@ -30,7 +31,8 @@ class Lowered(eqx.Module):
     @property
     def entries(self) -> Float[Array, " entries"]:
         """The shared entries in one array: their logs, and `OPEN_ZERO` with the slack's tangent."""
-        return jnp.where(self.open_zeros, OPEN_ZERO + self.slack, self.log_values)
+        xp = library_of(self.log_values)
+        return xp.where(self.open_zeros, OPEN_ZERO + self.slack, self.log_values)
 
 
 def with_soft_evidence(graph: FactorGraph, evidence: Evidence) -> FactorGraph:
@@ -54,7 +56,8 @@ def soft_values(evidence: Evidence) -> Float[Array, "*batch row_entries"]:
     soft = [evidence.log_likelihood[name] for name in sorted(evidence.log_likelihood)]
     rows = evidence.index_array.shape[:-1]
     flat = [x.reshape(*rows, math.prod(x.shape[len(rows) :])) for x in soft]
-    return jnp.concatenate([jnp.zeros((*rows, 0)), *flat], axis=-1)
+    xp = library_of(evidence.index_array, *flat)
+    return xp.concatenate([xp.zeros((*rows, 0), jnp.result_type(float)), *flat], axis=-1)
 
 
 OPEN_ZERO = -(2.0**51)

@@ -227,13 +227,11 @@ def lowered_with(
     stacks = [stack for stack in network.stacks if stack._is_tabular]
     entries = [jax.vmap(lambda cpd: cpd._entries())(stack).ravel() for stack in stacks]
     more = (0, sum(part.size for part in entries))
-    return lowered.Lowered(
-        graph,
-        jnp.concatenate([network.structure.layout.log_probs(tables), *entries]),
-        jnp.pad(zeros.leaf_slack(tables), more),
-        jnp.pad(zeros.open_zeros(tables), more),
-        row_values,
-    )
+    logs = network.structure.layout.log_probs(tables)
+    marked = zeros.leaf_slack(tables), zeros.open_zeros(tables)
+    if entries:
+        logs, marked = jnp.concatenate([logs, *entries]), [jnp.pad(part, more) for part in marked]
+    return lowered.Lowered(graph, logs, marked[0], marked[1], row_values)
 
 
 def _factor(cpd: Any, value: Array, parents: Parents) -> Array:

@@ -16,6 +16,7 @@ from pgm_jax._src.data.variables import Discrete, names_of, shape_of
 from pgm_jax._src.messages import listed
 from pgm_jax._src.model import zeros
 from pgm_jax._src.numerics.arrays import aligned, concrete, take
+from pgm_jax._src.numerics.host import library_of
 from pgm_jax._src.numerics.leaves import LogLeaf
 from pgm_jax._src.static import Static
 from pgm_jax._src.structure.factor_graph import FactorGroup, grouped, merged
@@ -152,7 +153,7 @@ class Layout(Static):
             support = self.support[start:stop].reshape(-1, length)
             rows = LogLeaf(*(x[start:stop].reshape(-1, length) for x in (leaf.values, leaf.marks)))
             parts.append(zeros.normalized_rows(rows, support).ravel())
-        return jnp.concatenate(parts)
+        return library_of(*parts).concatenate(parts)
 
 
 def pack(

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from pgm_jax._src.numerics.host import constant, library_of
 from pgm_jax._src.numerics.leaves import MARK, STAND_IN, LogLeaf, Numbers
 
 
@@ -33,7 +34,8 @@ def leaf_logs(leaf: LogLeaf, support: Numbers | None) -> Array:
     """The logarithms that a leaf stands for, with real -inf."""
     if support is None or (isinstance(support, np.ndarray) and support.all()):
         return leaf.logs
-    return jnp.where(support, leaf.logs, -jnp.inf)
+    logs = leaf.logs
+    return library_of(support, logs).where(support, logs, -np.inf)
 
 
 def open_zeros(leaf: LogLeaf) -> Array:
@@ -43,13 +45,14 @@ def open_zeros(leaf: LogLeaf) -> Array:
 
 def leaf_slack(leaf: LogLeaf) -> Array:
     """Zeros, which carry the tangents of the open zeros: the true value is `exp(logs) + slack`."""
-    return jnp.where(open_zeros(leaf), leaf.values - lax.stop_gradient(leaf.values), 0)
+    xp = library_of(leaf.values, leaf.marks)
+    return xp.where(open_zeros(leaf), leaf.values - constant(leaf.values), 0)
 
 
 def normalized_rows(leaf: LogLeaf, support: Numbers | None) -> Array:
     """The log-probabilities of a leaf whose last axis is the child."""
     logs = leaf_logs(leaf, support)
-    peak = lax.stop_gradient(logs.max(-1, keepdims=True))
+    xp, peak = library_of(logs), constant(logs.max(-1, keepdims=True))
     # A row with an open zero was normalised when built, so its peak is no smaller than 1 / k.
-    slack = leaf_slack(leaf) * jnp.exp(-jnp.maximum(peak, -30))
-    return logs - peak - jnp.log(jnp.sum(jnp.exp(logs - peak) + slack, -1, keepdims=True))
+    slack = leaf_slack(leaf) * xp.exp(-xp.maximum(peak, -30))
+    return logs - peak - xp.log((xp.exp(logs - peak) + slack).sum(-1, keepdims=True))

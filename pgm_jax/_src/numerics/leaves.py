@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from pgm_jax._src.numerics.arrays import as_float, concrete
+from pgm_jax._src.numerics.host import library_of
 from pgm_jax._src.numerics.semiring import safe_log
 
 MARK = 2.0**-90
@@ -47,7 +48,7 @@ class LogLeaf(eqx.Module):
     @classmethod
     def of(cls, logs: Numbers) -> "LogLeaf":
         """From logarithms with real infinities. NumPy arrays stay on the host."""
-        xp, largest = _library(logs), jnp.finfo(jnp.result_type(float)).max
+        xp, largest = library_of(logs), jnp.finfo(jnp.result_type(float)).max
         if xp is np and -largest <= logs.min(initial=0) and logs.max(initial=0) <= largest:
             return cls.finite(np.asarray(logs))
         infinite = abs(logs) > largest
@@ -57,7 +58,7 @@ class LogLeaf(eqx.Module):
     @classmethod
     def finite(cls, values: Numbers) -> "LogLeaf":
         """From logarithms of which none is infinite."""
-        return cls(values, _library(values).zeros(values.shape, values.dtype))
+        return cls(values, library_of(values).zeros(values.shape, values.dtype))
 
     @classmethod
     def split(cls, joined: Numbers) -> "LogLeaf":
@@ -85,7 +86,7 @@ class LogLeaf(eqx.Module):
     @property
     def logs(self) -> Array:
         """The logarithms, with -inf at each mark."""
-        return jnp.where(self.is_infinite, -jnp.inf, self.values)
+        return library_of(self.values, self.marks).where(self.is_infinite, -np.inf, self.values)
 
     @property
     def log_odds(self) -> Array:
@@ -180,7 +181,7 @@ def parameter(
 
 def log_of(value: Numbers) -> Numbers:
     """The logarithm, on the host if `value` is there. At zero it is -inf, with no derivative."""
-    if _library(value) is jnp:
+    if library_of(value) is jnp:
         return safe_log(value)
     with np.errstate(divide="ignore"):
         return np.log(value)
@@ -228,10 +229,6 @@ def log_sigmoid(log_odds: Array) -> Array:
     infinite = jnp.isinf(log_odds)
     inside = jax.nn.log_sigmoid(jnp.where(infinite, 0, log_odds))
     return jnp.where(infinite, jnp.where(log_odds > 0, 0, -jnp.inf), inside)
-
-
-def _library(value: Numbers) -> Any:
-    return np if isinstance(value, np.ndarray | np.generic) else jnp
 
 
 def _near_one(totals: np.ndarray) -> np.ndarray:

@@ -6,9 +6,10 @@ zero, and a probability of exp(-1000) is not lost. An array of plain probabiliti
 """
 
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 from jaxtyping import Array
 
+from pgm_jax._src.numerics.host import constant, library_of
 from pgm_jax._src.numerics.semiring import logsumexp
 
 
@@ -19,7 +20,9 @@ def smallest_plain(like: Array) -> float:
 
 def from_both(probs: Array, logs: Array) -> Array:
     """From the same probabilities found in two ways, of which `probs` may have underflowed."""
-    return jnp.where((probs < smallest_plain(probs)) & (logs > -jnp.inf), logs, probs)
+    return library_of(probs, logs).where(
+        (probs < smallest_plain(probs)) & (logs > -jnp.inf), logs, probs
+    )
 
 
 def from_logs(logs: Array) -> Array:
@@ -29,16 +32,20 @@ def from_logs(logs: Array) -> Array:
 
 def to_probs(values: Array) -> Array:
     """Plain probabilities, which are 0 below the smallest float."""
-    return jnp.where(values < 0, jnp.exp(values), values)
+    xp = library_of(values)
+    if xp is np and not (values < 0).any():
+        return values
+    return xp.where(values < 0, xp.exp(values), values)
 
 
 def to_logs(values: Array) -> Array:
     """Log-probabilities. Zero gives -inf, with a derivative of 0."""
-    plain = jnp.where(values > 0, values, 1)
+    xp = library_of(values)
+    plain = xp.where(values > 0, values, 1)
     # Taken about the value itself, a second derivative never holds 1 / value**2, which overflows.
-    origin = lax.stop_gradient(plain)
-    logs = jnp.log(origin) + jnp.log1p((plain - origin) / origin)
-    return jnp.where(values > 0, logs, jnp.where(values == 0, -jnp.inf, values))
+    origin = constant(plain)
+    logs = xp.log(origin) + xp.log1p((plain - origin) / origin)
+    return xp.where(values > 0, logs, xp.where(values == 0, -np.inf, values))
 
 
 def mixture(weights: Array, values: Array, axis: int) -> Array:

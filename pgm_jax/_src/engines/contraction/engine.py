@@ -7,13 +7,13 @@ from typing import final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from pgm_jax._src.cache import cached
 from pgm_jax._src.data.evidence import ObservationPattern
 from pgm_jax._src.data.schema import Schema
-from pgm_jax._src.engines.contraction import on_jax, on_kernel, planning
+from pgm_jax._src.engines.contraction import haste, on_jax, on_kernel, planning
 from pgm_jax._src.engines.contraction.ancestral import ancestral, is_directed
 from pgm_jax._src.engines.contraction.options import Options
 from pgm_jax._src.engines.contraction.problem import ContractionProblem
@@ -24,6 +24,7 @@ from pgm_jax._src.lowering.query import Key, Query, Tables, Task, WantedNames, t
 from pgm_jax._src.numerics import device
 from pgm_jax._src.numerics.derivatives import keeping_rule
 from pgm_jax._src.numerics.device import size_for_planning
+from pgm_jax._src.numerics.host import constant, library_of
 from pgm_jax._src.structure.factor_graph import FactorGraph
 
 _FEW_ROWS = 64
@@ -50,6 +51,27 @@ def plan(
     )
 
 
+def plan_for_numpy(
+    options: Options,
+    graph: FactorGraph,
+    pattern: ObservationPattern,
+    query: Query,
+    batch: tuple[int, ...],
+) -> Job | None:
+    """A job that the kernel runs at once on NumPy arrays, if there is one."""
+    options, schema = options.settled(), pattern.schema
+    if options.engine != "kernel" or not schema.discrete:
+        return None
+    # Draws and ties between modes depend on the tree, so they always get the same one.
+    if query.task in (Task.MARGINALS, Task.LOG_PARTITION):
+        layout = _layout(schema, query)
+        problem = _problem(graph, pattern, query, layout)
+        if program := haste.quick_program(options, problem, schema, math.prod(batch)):
+            return _Contraction(layout, program, options, schema, query.task, ())
+    job = plan(options, graph, pattern, query, batch)
+    return job if isinstance(job, _Contraction) and job.program.on_kernel else None
+
+
 def report(
     options: Options,
     graph: FactorGraph,
@@ -74,7 +96,7 @@ def _plan(
 ) -> Job:
     """The further arguments are the settings of JAX on which a plan depends."""
     schema, task = pattern.schema, query.task
-    layout = tables(schema, query.wanted, query.joint) if task is Task.MARGINALS else None
+    layout = _layout(schema, query)
     if not schema.discrete:
         return _WithoutVariables(layout)
     if task is Task.SAMPLE and not pattern.given_columns.any() and is_directed(graph):
@@ -90,6 +112,11 @@ def _plan(
     return _Contraction(layout, program, options, schema, task, query.shape)
 
 
+def _layout(schema: Schema, query: Query) -> Tables | None:
+    return tables(schema, query.wanted, query.joint) if query.task is Task.MARGINALS else None
+
+
+@cached
 def _problem(
     graph: FactorGraph, pattern: ObservationPattern, query: Query, layout: Tables | None
 ) -> ContractionProblem:
@@ -153,16 +180,17 @@ class _WithoutVariables(Job):
 
 
 def _only_total(total: Array, layout: Tables | None) -> Answer:
-    return Answer(total, total > -jnp.inf, layout and jnp.zeros((*total.shape, 0)))
+    return Answer(total, total > -jnp.inf, layout and total[..., None][..., :0])
 
 
 def _flat(lowered: Lowered, indices: Array) -> tuple[Array, Array, Array]:
     """The arguments of a task, with the batch as one axis of rows."""
     batch, entries = indices.shape[:-1], lowered.entries
-    row_values = jnp.broadcast_to(lowered.row_values, (*batch, lowered.graph.row_size))
+    xp = library_of(entries, indices, lowered.row_values)
+    row_values = xp.broadcast_to(lowered.row_values, (*batch, lowered.graph.row_size))
     indices, row_values = (x.reshape(math.prod(batch), x.shape[-1]) for x in (indices, row_values))
     dtype = jnp.result_type(entries, row_values)
-    return entries.astype(dtype), indices.astype(jnp.int32), row_values.astype(dtype)
+    return xp.asarray(entries, dtype), xp.asarray(indices, np.int32), xp.asarray(row_values, dtype)
 
 
 def _sums(program: Program, outputs: tuple[int, ...], lowered: Lowered, indices: Array) -> Answer:
@@ -179,9 +207,11 @@ def _mode(
     program: Program, options: Options, schema: Schema, lowered: Lowered, indices: Array
 ) -> Answer:
     problem, chosen, best = program.problem, program.chosen, on_kernel.Best(program)
-    arrays = lax.stop_gradient(_flat(lowered, indices))
+    arrays = [constant(array) for array in _flat(lowered, indices)]
     score, states = (best if program.on_kernel else best.in_jax)(*arrays)
     score, states = score.reshape(indices.shape[:-1]), states.reshape(indices.shape)
+    if library_of(score) is np:
+        return Answer(score, score > -jnp.inf, states=states)
     fixed = ContractionProblem(problem.graph, chosen | problem.sliced, problem.needed & ~chosen)
 
     @jax.custom_jvp
@@ -204,11 +234,15 @@ def _draws(
     program: Program, shape: tuple[int, ...], lowered: Lowered, indices: Array, key: PRNGKeyArray
 ) -> Answer:
     count, batch = math.prod(shape), indices.shape[:-1]
-    arrays = lax.stop_gradient(_flat(lowered, indices))
+    arrays = [constant(array) for array in _flat(lowered, indices)]
     if program.on_kernel:
-        seeds = jax.random.bits(key, (math.prod(batch), 2), jnp.uint32)
+        xp = library_of(*arrays)
+        numbers = xp.arange(math.prod(batch), dtype=np.uint32)[:, None] * np.arange(
+            2, dtype=np.uint32
+        )
+        seeds = xp.asarray(jax.random.bits(key, (2,), np.uint32)) + numbers
         total, states = on_kernel.Draws(program, count=count)(*arrays, seeds)
     else:
         total, states = on_jax.draws(program, count, key, *arrays)
-    ok = jnp.broadcast_to(total.reshape(batch) > -jnp.inf, shape + batch)
+    ok = library_of(total).broadcast_to(total.reshape(batch) > -jnp.inf, shape + batch)
     return Answer(ok=ok, states=states.swapaxes(0, 1).reshape(*shape, *indices.shape))

@@ -21,6 +21,7 @@ from pgm_jax._src.engines.contraction.program import Program
 from pgm_jax._src.engines.kernel import library
 from pgm_jax._src.engines.kernel.library import KernelTask, Shapes
 from pgm_jax._src.numerics import wide_range
+from pgm_jax._src.numerics.host import library_of
 from pgm_jax._src.numerics.operations import Arrays, Operation, jvp_of
 
 
@@ -49,8 +50,10 @@ class _OfProgram(Operation):
         plan = kernel_plan(self.program, self.outputs)
         return library.call(self.task, self.shapes(*arrays), plan, *arrays)
 
-    def on_host(self, *arrays: np.ndarray) -> list[np.ndarray]:
-        """The results for NumPy arrays, with nothing to compile."""
+    def __call__(self, *arrays: Any) -> Sequence[Any]:
+        """With NumPy arrays alone the kernel runs at once, and nothing is compiled."""
+        if library_of(*arrays) is not np or not self.uses_kernel:
+            return super().__call__(*arrays)
         plan = kernel_plan(self.program, self.outputs)
         return library.call_on_host(self.task, self.shapes(*arrays), plan, *arrays)
 

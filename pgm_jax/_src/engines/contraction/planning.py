@@ -47,7 +47,7 @@ def program_to_run(
     # Maximising over a few variables can be far wider than the estimate, which is for a sum.
     comparable = problem.maximized is None or problem.maximized.all()
     if few_rows and general != problem and comparable and _is_cheap(problem.graph):
-        program = _program(options, general, schema)
+        program = unchecked_program(options, general, schema)
         if _fits(program):
             return program
     return checked_program(options, problem, schema)
@@ -55,7 +55,7 @@ def program_to_run(
 
 def checked_program(options: Options, problem: ContractionProblem, schema: Schema) -> Program:
     """The program for exactly this problem, if one row of it fits the budget."""
-    program = _program(options, problem, schema)
+    program = unchecked_program(options, problem, schema)
     if _fits(program):
         return program
     if sliced := _sliced(options, program, schema):
@@ -88,7 +88,8 @@ def report(program: Program, schema: Schema, rows: int) -> Plan:
     )
 
 
-def _program(options: Options, problem: ContractionProblem, schema: Schema) -> Program:
+def unchecked_program(options: Options, problem: ContractionProblem, schema: Schema) -> Program:
+    """The program for exactly this problem, however large."""
     return program_for(problem, options.columns(schema), options.settled(), device.hardware())
 
 
@@ -101,7 +102,7 @@ def _sliced(options: Options, whole: Program, schema: Schema) -> Program | None:
         problem = sliced_further(program, share, 16 * most / program.cost)
         if problem is None:
             return None
-        program = _program(options, problem, schema)
+        program = unchecked_program(options, problem, schema)
     return program if _fits(program) and program.cost <= most else None
 
 

@@ -26,6 +26,7 @@ class ContractionProblem(Static):
         joints: Groups of variables whose joint marginal is wanted.
         maximized: For a mode, the variables that are maximised.
         looped: Sliced variables that get their values from a loop over all their assignments.
+        prunes: Whether structural zeros are looked for, which takes time and saves it in each row.
     """
 
     def __init__(
@@ -36,10 +37,13 @@ class ContractionProblem(Static):
         joints: tuple[Scope, ...] = (),
         maximized: np.ndarray | None = None,
         looped: Scope = (),
+        *,
+        prunes: bool = True,
     ) -> None:
         self.graph, self.sliced, self.needed = graph, sliced, needed
         self.joints, self.maximized, self.looped = joints, maximized, looped
-        super().__init__(graph, sliced, needed, joints, maximized, looped)
+        self.prunes = prunes
+        super().__init__(graph, sliced, needed, joints, maximized, looped, prunes)
 
     def looping(self, variables: list[int]) -> "ContractionProblem":
         """This problem with more looped variables."""
@@ -86,7 +90,8 @@ class Leaves:
         sliced = set(np.flatnonzero(problem.sliced).tolist())
         needed = set(np.flatnonzero(problem.needed).tolist()).union(*problem.joints)
         factors = _without_barren(graph, sliced | needed)
-        sources = [(_source(graph, sizes, sliced, *f), f[0].per_row) for f in factors]
+        support = graph.support if problem.prunes else None
+        sources = [(_source(support, sizes, sliced, *f), f[0].per_row) for f in factors]
         self.shared = [s for s, per_row in sources if not per_row and not s.columns]
         self.cut = [s for s, per_row in sources if not per_row and s.columns and s.scope]
         self.per_row = [s for s, per_row in sources if per_row and s.scope]
@@ -144,7 +149,7 @@ def _without_barren(graph: FactorGraph, kept: set[int]) -> list[_Factor]:
 
 
 def _source(
-    graph: FactorGraph,
+    supports: np.ndarray | None,
     sizes: list[int],
     sliced: set[int],
     group: FactorGroup,
@@ -158,7 +163,7 @@ def _source(
     shape = [group.shape[axis] for axis in kept]
     # No contraction with so large a table is pruned, so its zeros are of no use.
     unpruned = group.per_row or math.prod(shape) > LARGEST
-    support = None if unpruned else graph.support[offset : offset + size]
+    support = None if unpruned or supports is None else supports[offset : offset + size]
     if support is not None:
         support = None if support.all() else support.reshape(group.shape).max(tuple(cut))
     pattern = None

@@ -16,7 +16,7 @@ from pgm_jax._src.structure.orders import find_order
 Order = str | tuple[int, ...]
 Found = tuple[list[int], Tree]
 
-_MOVES = 800_000
+MOVES = 800_000
 """The most steps of annealing at an effort of one, which take about two seconds."""
 
 _HOPELESS = 2**38
@@ -58,7 +58,7 @@ def _search(
         return variables, tree
     supports = enumerate(leaves.supports)
     densities = {leaf: max(live.mean(), 1e-3) for leaf, live in supports if live is not None}
-    tree = anneal(tree, sizes, densities, most_moves=_MOVES, effort=effort, seed=seed)
+    tree = anneal(tree, sizes, densities, most_moves=MOVES, effort=effort, seed=seed)
     tree = rerooted(tree, sizes, DENSE_STEP)
     return tree.elimination_order(), tree
 

@@ -245,7 +245,9 @@ class Contraction final : public Job {
   void work(int worker) override {
     Workspace space;
     if (call_.task == GRADIENT) space.gradient.resize(call_.d_entries.size);
-    Stages stages(packed_, call_.entries.single && !call_.plan.needs_double, [&](auto number) {
+    // Modes use doubles throughout, so that rounding breaks a tie alike in a batch of any size.
+    const bool single = call_.entries.single && !call_.plan.needs_double && call_.task != BEST;
+    Stages stages(packed_, single, [&](auto number) {
       using Number = decltype(number);
       return call_.is_dual() ? std::unique_ptr<Stage>(new Tile<Dual<Number>>(call_, space))
                              : std::unique_ptr<Stage>(new Tile<Number>(call_, space));

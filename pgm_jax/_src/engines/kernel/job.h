@@ -130,27 +130,14 @@ class Stages {
   // `make(number)` gives the stage for the type of its argument. All packed numbers have one size.
   template <class Make>
   Stages(bool packed, bool single_precision, Make make) {
-    if (packed && single_precision) packed_.push_back(make(Pack<float, 16>{}));
-    if (packed) packed_.push_back(make(Doubles<8>{})), packed_.push_back(make(Wide<4>{}));
-    alone_.push_back(make(Doubles<1>{})), alone_.push_back(make(Wide<1>{}));
+    if (packed && single_precision) stages_.push_back(make(Pack<float, 16>{}));
+    stages_.push_back(packed ? make(Doubles<8>{}) : make(Doubles<1>{}));
+    stages_.push_back(packed ? make(Wide<4>{}) : make(Wide<1>{}));
   }
-
-  void run(int64_t first, int64_t last) {
-    const int64_t left_over = packed_.empty() ? last - first : (last - first) % packed_[0]->lanes;
-    const int64_t split = packed_.empty() || left_over < FEW_ROWS ? last - left_over : last;
-    run(packed_, 0, first, split), run(alone_, 0, split, last);
-  }
-
-  // Fewer rows than this are quicker one by one than in a tile.
-  static constexpr int FEW_ROWS = 3;
-
- private:
-  using List = std::vector<std::unique_ptr<Stage>>;
 
   // A stage that fails rests for some tiles, and for longer each time, since rows tend to be alike.
-  static void run(List& stages, size_t number, int64_t first, int64_t last) {
-    for (; first < last; first += stages[number]->lanes) {
-      Stage& stage = *stages[number];
+  void run(int64_t first, int64_t last, size_t number = 0) {
+    for (Stage& stage = *stages_[number]; first < last; first += stage.lanes) {
       const int count = std::min<int64_t>(stage.lanes, last - first);
       if (stage.resting > 0) {
         stage.resting--;
@@ -160,11 +147,12 @@ class Stages {
       } else {
         stage.resting = stage.patience / 2, stage.patience = std::min(2 * stage.patience + 1, 64);
       }
-      run(stages, number + 1, first, first + count);
+      run(first, first + count, number + 1);
     }
   }
 
-  List packed_, alone_;
+ private:
+  std::vector<std::unique_ptr<Stage>> stages_;
 };
 
 // Rows are shared out in fixed ranges, so that results do not depend on the timing of threads.
@@ -181,7 +169,8 @@ class Job {
   // A row takes `work` multiply-adds and `bytes` as one lane of floats.
   void share_out(int64_t rows, double work, double bytes, double budget, int threads) {
     constexpr double WORTH_A_THREAD = 1 << 19;
-    rows_ = rows, packed_ = rows >= Stages::FEW_ROWS && 16 * bytes <= budget;
+    constexpr int FILLS_A_TILE = 3;  // Fewer rows are quicker one by one.
+    rows_ = rows, packed_ = rows >= FILLS_A_TILE && 16 * bytes <= budget;
     unit_ = packed_ ? 16 : 1;
     const double units = (rows + unit_ - 1) / unit_, room = budget / ((packed_ ? 16 : 4) * bytes + 1);
     workers = std::max(1.0, std::min({double(threads), units, room, rows * work / WORTH_A_THREAD}));

@@ -98,10 +98,11 @@ EXPORT const char* pgm_run(int32_t task, const pgm::Buffer* buffers, int32_t cou
   return error.empty() ? nullptr : error.c_str();
 }
 
-EXPORT int32_t pgm_has_avx2() {
+// 0 for the portable build, 1 if the processor can run that for AVX2, and 2 for AVX-512.
+EXPORT int32_t pgm_best_build() {
 #ifdef __x86_64__
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#else
-  return 0;
+  if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq")) return 2;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 1;
 #endif
+  return 0;
 }

@@ -37,15 +37,22 @@ def is_available() -> bool:
     return device.hardware() is CPU and load() is not None
 
 
+def builds() -> list[pathlib.Path]:
+    """The builds that this processor can run, from the slowest to the fastest."""
+    paths = [FOLDER / f"_{name}.so" for name in ("portable", "avx2", "avx512")]
+    if not paths[0].exists():
+        return []
+    return [
+        path for path in paths[: ctypes.CDLL(str(paths[0])).pgm_best_build() + 1] if path.exists()
+    ]
+
+
 @functools.cache
 def load() -> ctypes.CDLL | None:
-    """The build for the best instruction set that this processor has, if there is any."""
-    portable, avx2 = FOLDER / "_portable.so", FOLDER / "_avx2.so"
-    if not portable.exists():
+    """The fastest build, if there is any."""
+    if not (paths := builds()):
         return None
-    library = ctypes.CDLL(str(portable))
-    if avx2.exists() and library.pgm_has_avx2():
-        library = ctypes.CDLL(str(avx2))
+    library = ctypes.CDLL(str(paths[-1]))
     library.pgm_run.restype = ctypes.c_char_p
     jax.ffi.register_ffi_target("pgm_jax", jax.ffi.pycapsule(library.pgm_for_xla), platform="cpu")
     return library

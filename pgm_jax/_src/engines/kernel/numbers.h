@@ -5,6 +5,7 @@
 //   Dual  either of those with its derivative in one direction.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <limits>
@@ -14,7 +15,9 @@
 
 namespace pgm {
 
-#ifdef __AVX2__
+#if defined(__AVX512F__)
+constexpr int REGISTER_BYTES = 64;
+#elif defined(__AVX2__)
 constexpr int REGISTER_BYTES = 32;
 #else
 constexpr int REGISTER_BYTES = 16;
@@ -26,7 +29,7 @@ constexpr double LN2 = 0.6931471805599453;
 
 template <class T, int N>
 struct Register {
-  typedef T type __attribute__((vector_size(REGISTER_BYTES)));
+  typedef T type __attribute__((vector_size(std::min<int>(REGISTER_BYTES, N * sizeof(T)))));
 };
 template <class T>
 struct Register<T, 1> {
@@ -44,6 +47,14 @@ struct Pack {
 
   Part parts[PARTS];
 
+  // Copied as a whole, a pack goes through the stack in halves, and reading it back stalls.
+  Pack() = default;
+  INLINE Pack(const Pack& other) { *this = other; }
+  INLINE Pack& operator=(const Pack& other) {
+    for (int i = 0; i < PARTS; i++) parts[i] = other.parts[i];
+    return *this;
+  }
+
   static INLINE Pack all(T value) {
     Pack result;
     for (Part& part : result.parts) part = value - Part{};
@@ -58,11 +69,11 @@ struct Pack {
     T lanes[N];
     for (int lane = 0; lane < N; lane++) lanes[lane] = f(lane);
     Pack result;
-    std::memcpy(&result, lanes, sizeof lanes);
+    std::memcpy(result.parts, lanes, sizeof lanes);
     return result;
   }
   INLINE T operator[](int lane) const { return reinterpret_cast<const T*>(parts)[lane]; }
-  INLINE Pack<T, 1> lane(int lane) const { return {{(*this)[lane]}}; }
+  INLINE Pack<T, 1> lane(int lane) const { return Pack<T, 1>::all((*this)[lane]); }
   INLINE void set_lane(int lane, const Pack<T, 1>& one) {
     reinterpret_cast<T*>(parts)[lane] = one[0];
   }
@@ -129,9 +140,9 @@ INLINE Pack<T, N> settled(const Pack<T, N>& x) {
 template <int N, class F>
 INLINE Doubles<N> on_bits(Doubles<N> x, F f) {
   Pack<uint64_t, N> bits;
-  std::memcpy(&bits, &x, sizeof x);
+  std::memcpy(bits.parts, x.parts, sizeof x);
   bits = each(f, bits);
-  std::memcpy(&x, &bits, sizeof x);
+  std::memcpy(x.parts, bits.parts, sizeof x);
   return x;
 }
 

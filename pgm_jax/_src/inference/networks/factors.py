@@ -27,6 +27,7 @@ from pgm_jax._src.lowering.query import Key, Query, Tables, Task, tables
 from pgm_jax._src.model.base import FactorModel, Model
 from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.numerics.arrays import where_ok
+from pgm_jax._src.numerics.host import in_numpy
 from pgm_jax._src.structure.factor_graph import FactorGraph
 
 N = TypeVar("N", bound=Network)
@@ -91,7 +92,22 @@ def _run(
     lowering: Lowering, job: Job | None, model: Network, evidence: Evidence, key: Key
 ) -> Solution:
     # XLA would spend seconds folding the parameters of a model that the caller closed over.
-    model = lax.optimization_barrier(model)
+    return _answer(lowering, job, lax.optimization_barrier(model), evidence, key)
+
+
+def solve_in_numpy(job: Job, problem: Problem, model: Network, key: Key) -> Solution:
+    """Run a job that takes NumPy arrays, on a network of tables alone. Nothing is compiled."""
+    lowering = problem.lowering
+
+    def solution(model: Network, evidence: Evidence) -> Solution:
+        return lowering.finish(model, problem, _answer(lowering, job, model, evidence, key))
+
+    return in_numpy(solution, model, problem.evidence)
+
+
+def _answer(
+    lowering: Lowering, job: Job | None, model: Network, evidence: Evidence, key: Key
+) -> Solution:
     lowered, byproducts = lowering.lower(model, evidence)
     if job is None:
         return lowering.lift(model, evidence, Run(lowered, byproducts, None, Answer()), key)

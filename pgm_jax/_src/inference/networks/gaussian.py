@@ -36,6 +36,7 @@ from pgm_jax._src.lowering.rows import Rows
 from pgm_jax._src.messages import listed
 from pgm_jax._src.model.bayesian_network import BayesianNetwork, Network
 from pgm_jax._src.numerics.arrays import concrete
+from pgm_jax._src.numerics.host import is_on_host
 
 _WORTH_COMPILING = 10**9
 """Past this many operations on Gaussian blocks, a plan that fits the data's gaps repays itself."""
@@ -44,6 +45,11 @@ _WORTH_COMPILING = 10**9
 def solve(options: Options, model: Network, evidence: Evidence, query: Query, key: Key) -> Solution:
     """Answer any query exactly."""
     problem = _pose(options, model, evidence, query)
+    tables_alone = not isinstance(model, BayesianNetwork) or not (model.stacks or model.inputs)
+    if tables_alone and is_on_host((model, evidence, key)):
+        graph, pattern, batch = problem.graph, problem.pattern, evidence.batch_shape
+        if job := engine.plan_for_numpy(options, graph, pattern, query, batch):
+            return factors.solve_in_numpy(job, problem, model, key)
     return factors.solve(functools.partial(engine.plan, options), problem, model, key)
 
 

@@ -14,6 +14,9 @@ from pgm_jax._src.structure.contraction.tree import Tree, renumbered
 _BITS = 4
 """A variable with k states has `_BITS * log2(k)` bits, so that a bit count gives a table's size."""
 
+MOVES_A_TERM = 8
+"""The search grows with what there is to gain."""
+
 _MOST_NODES = 400
 _STORE = 1.5
 """The cost of writing an entry and its adjoint, in multiply-adds."""
@@ -34,7 +37,7 @@ def anneal(
     """
     costs = tree.terms(sizes)
     region = _costly_top(tree, costs, max(effort, 1.0))
-    moves = min(most_moves, 8 * sum(costs[node] for node in region), 4000 * len(region))
+    moves = min(most_moves, MOVES_A_TERM * sum(costs[node] for node in region), 4000 * len(region))
     moves = int(effort * moves)
     if len(region) < 2 or moves < 2000:
         return tree

@@ -1,0 +1,53 @@
+"""Work on concrete values in NumPy, since JAX would compile it again for every new shape.
+
+Code that serves both takes its functions from `library_of` its arrays.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.extend.core
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from pgm_jax._src.numerics import device
+from pgm_jax._src.structure.hardware import CPU
+
+with jax.ensure_compile_time_eval():
+    _EAGER = jax.extend.core.find_top_trace(())
+
+
+def library_of(*arrays: Any) -> Any:
+    """NumPy if all these are its arrays, and otherwise `jax.numpy`."""
+    return np if all(isinstance(array, np.ndarray | np.generic) for array in arrays) else jnp
+
+
+def constant(array: Any) -> Any:
+    """`lax.stop_gradient`, which leaves a NumPy array as it is."""
+    return array if library_of(array) is np else lax.stop_gradient(array)
+
+
+def is_eager() -> bool:
+    """Whether no transformation, such as `jit` or `grad`, encloses the caller."""
+    return jax.extend.core.find_top_trace(()) is _EAGER
+
+
+def is_on_host(tree: Any) -> bool:
+    """Whether NumPy can read these arrays for nothing, and no one has chosen a device for them."""
+    if not is_eager() or device.hardware() is not CPU or not jax.sharding.get_abstract_mesh().empty:
+        return False
+    return not any(getattr(leaf, "committed", False) for leaf in jax.tree.leaves(tree))
+
+
+def in_numpy(f: Callable[..., Any], *trees: Any) -> Any:
+    """`f` of NumPy views of arrays that are on the host, with its results as JAX arrays."""
+    with np.errstate(all="ignore"):
+        leaves, structure = jax.tree.flatten(f(*jax.tree.map(np.asarray, trees)))
+    return structure.unflatten(jax.device_put(leaves))
+
+
+def without_compiling(f: Callable[..., Any], *trees: Any) -> Any:
+    """`f(*trees)`, in NumPy if it can be."""
+    return in_numpy(f, *trees) if is_on_host(trees) else f(*trees)
