@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import pgm_jax as pgm
+from pgm_jax._src.engines.kernel import library
 
 # Most of the suite's time is compiling, which these flags cut to a third.
 QUICK = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
@@ -22,6 +23,22 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--engine",
+        choices=["auto", "kernel", "jax"],
+        default="auto",
+        help="kernel: fail if the CPU kernel was not built. jax: run as if it had not been.",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("engine") == "jax":
+        library.builds = list
+    elif config.getoption("engine") == "kernel" and not library.is_available():
+        raise pytest.UsageError("The CPU kernel is missing. Build it: python hatch_build.py")
 
 
 @pytest.fixture(autouse=True)

@@ -99,7 +99,9 @@ def _fast_expected(chain: Chain, found: sweeps.Forward, each: Array) -> _Expecte
     return each, moves, beliefs.ravel()
 
 
-def _exact_expected(chain: Chain) -> _Expected:
+def exact_expected(chain: Chain) -> _Expected:
+    """The expected counts, by the log-space passes."""
+
     def score(values: list[Array]) -> tuple[Array, Array]:
         start, *moves, own = map(Term, [term.scope for term in terms], values)
         moved = dataclasses.replace(chain, first=(start,), shared=moves, varying=(own,))
@@ -117,7 +119,7 @@ smoothed = _guarded(
     _fast(lambda chain, found, each: (sweeps.smoothed(chain, found), each)), passes.smoothed
 )
 _total = _guarded(_fast(lambda _, __, each: each), lambda chain: passes.forward(chain)[1])
-_expected = _guarded(_fast(_fast_expected), _exact_expected)
+_expected = _guarded(_fast(_fast_expected), exact_expected)
 
 
 @jax.custom_jvp

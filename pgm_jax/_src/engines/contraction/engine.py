@@ -13,12 +13,14 @@ from jaxtyping import Array, PRNGKeyArray
 from pgm_jax._src.cache import cached
 from pgm_jax._src.data.evidence import ObservationPattern
 from pgm_jax._src.data.schema import Schema
-from pgm_jax._src.engines.contraction import haste, on_jax, on_kernel, planning
+from pgm_jax._src.engines.contraction import haste, on_jax, planning
 from pgm_jax._src.engines.contraction.ancestral import ancestral, is_directed
+from pgm_jax._src.engines.contraction.operations import Best, Contraction, Draws
 from pgm_jax._src.engines.contraction.options import Options
 from pgm_jax._src.engines.contraction.problem import ContractionProblem
 from pgm_jax._src.engines.contraction.program import Program
 from pgm_jax._src.engines.interface import Answer, Job, Plan
+from pgm_jax._src.engines.kernel.sums import sums
 from pgm_jax._src.lowering.lowered import Lowered
 from pgm_jax._src.lowering.query import Key, Query, Tables, Task, WantedNames, tables
 from pgm_jax._src.numerics import device
@@ -194,11 +196,8 @@ def _flat(lowered: Lowered, indices: Array) -> tuple[Array, Array, Array]:
 
 
 def _sums(program: Program, outputs: tuple[int, ...], lowered: Lowered, indices: Array) -> Answer:
-    sums, batch = on_kernel.Sums(program, outputs), indices.shape[:-1]
-    # Without the kernel, only marginals gain from an operation's rules.
-    total, values = (sums if program.on_kernel or outputs else sums.in_jax)(
-        *_flat(lowered, indices)
-    )
+    batch = indices.shape[:-1]
+    total, values = sums(Contraction(program, outputs), *_flat(lowered, indices))
     total = total.reshape(batch)
     return Answer(total, total > -jnp.inf, values.reshape(*batch, values.shape[-1]))
 
@@ -206,7 +205,7 @@ def _sums(program: Program, outputs: tuple[int, ...], lowered: Lowered, indices:
 def _mode(
     program: Program, options: Options, schema: Schema, lowered: Lowered, indices: Array
 ) -> Answer:
-    problem, chosen, best = program.problem, program.chosen, on_kernel.Best(program)
+    problem, chosen, best = program.problem, program.chosen, Best(Contraction(program))
     arrays = [constant(array) for array in _flat(lowered, indices)]
     score, states = (best if program.on_kernel else best.in_jax)(*arrays)
     score, states = score.reshape(indices.shape[:-1]), states.reshape(indices.shape)
@@ -241,7 +240,7 @@ def _draws(
             2, dtype=np.uint32
         )
         seeds = xp.asarray(jax.random.bits(key, (2,), np.uint32)) + numbers
-        total, states = on_kernel.Draws(program, count=count)(*arrays, seeds)
+        total, states = Draws(Contraction(program), count)(*arrays, seeds)
     else:
         total, states = on_jax.draws(program, count, key, *arrays)
     ok = library_of(total).broadcast_to(total.reshape(batch) > -jnp.inf, shape + batch)

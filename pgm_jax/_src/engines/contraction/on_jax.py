@@ -41,13 +41,10 @@ def sums(program: Program, outputs: tuple[int, ...], *arrays: Array) -> tuple[Ar
     return _rows(program, arrays, marginals, failed=jnp.nan)
 
 
-def with_gradient_of_marginals(
+def gradient_of_marginals(
     program: Program, outputs: tuple[int, ...], *arrays: Array
-) -> tuple[Callable[[Array, Array], Array], tuple[Array, Array], Array]:
-    """A function whose reverse derivative is that of `sums`, with its arguments and its cotangent.
-
-    After the usual arrays come the marginals, and the cotangents of the totals and the marginals.
-    """
+) -> tuple[Array, Array]:
+    """`Summation.gradient_by_symmetry`. Each tile finds its own, and JAX joins them."""
     entries, indices, row_values, held, d_total, d_marginals = arrays
 
     def total(inputs: Inputs, first_row: Array) -> tuple[Array, tuple]:
@@ -58,7 +55,7 @@ def with_gradient_of_marginals(
     def totals(entries: Array, row_values: Array) -> Array:
         return _rows(program, (entries, indices, row_values), total)[0]
 
-    return totals, (entries, row_values), jnp.ones_like(d_total)
+    return jax.vjp(totals, entries, row_values)[1](jnp.ones_like(d_total))
 
 
 def best(program: Program, *arrays: Array) -> tuple[Array, Array]:

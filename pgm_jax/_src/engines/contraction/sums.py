@@ -107,10 +107,7 @@ def with_gradient_of_marginals(
     """A stand-in for the total, whose gradient is that of the total and the marginals together.
 
     `rest` has the marginals of `leaves`, and the cotangents of the total and of the marginals.
-
-    Marginals are the gradient of the total in the logs of their leaves, and second derivatives are
-    symmetric. So the reverse derivative of the marginals is the forward derivative of the gradient
-    along their cotangents, which stores nothing and transposes no gather.
+    The cotangents tilt the logs of those leaves, which stores nothing and transposes no gather.
     """
     return jnp.where(jnp.isnan(rest[0][0]), -jnp.inf, 0).astype(inputs.shared.dtype)
 

@@ -15,7 +15,7 @@ namespace pgm {
 // What the stages of one thread share.
 struct Workspace {
   Scratch slots, results;
-  std::vector<double> gradient;
+  double* gradient;
   Decoder decoder;
 };
 
@@ -158,7 +158,7 @@ class Tile final : public Stage, Passes<Number> {
     const Plain counts = Plain::of([&](int lane) { return lane < count_ && total_[lane] != -INF; });
     const Plain weights = call.totals.template gather<N>([&](int lane) { return row[lane]; });
     const Roomy weight = as<Roomy>(weights);
-    double* gradient = space_.gradient.data();
+    double* gradient = space_.gradient;
     auto add = [&](const Source& source, const auto& shifts, int64_t i, const Plain& flows) {
       const int64_t place = source.offset + plan.listed(source.list, i);
       const Plain counted = if_equal(counts, 0, zero, flows);
@@ -231,42 +231,41 @@ class Tile final : public Stage, Passes<Number> {
   Plain total_;
 };
 
-class Contraction final : public Job {
+class Contraction final : public JobWithGradient {
  public:
   Contraction(Task task, Span<Buffer> buffers, int threads) : call_(task, buffers) {
     const Plan& plan = call_.plan;
     const double passes = (call_.reaches ? 3 : 1) * (call_.is_dual() ? 3 : 1);
-    const double work = passes * plan.work + 16.0 * (plan.nodes * call_.draws + plan.scalars);
-    const double bytes = (call_.is_dual() ? 8.0 : 4.0) * (plan.slots + 3 * plan.width);
-    share_out(call_.rows, work, bytes, 1024.0 * plan.budget_kib, threads);
-    gradients_.resize(workers);
+    const double work = passes * plan.work + 16.0 * (plan.nodes * double(call_.draws) + plan.scalars);
+    // Every kind of packed number has 64 bytes, and the widest for one row has 16.
+    const double numbers = (call_.is_dual() ? 2.0 : 1.0) * (plan.slots + 3 * plan.width + 1);
+    const double room = 1024.0 * plan.budget_kib / numbers;
+    packed_ = call_.rows >= FILLS_A_TILE && room >= 64;
+    share_out(call_.rows, work, packed_ ? 16 : 1, std::min<double>(threads, room / (packed_ ? 64 : 16)));
+    begin_gradient(call_);
   }
 
   void work(int worker) override {
     Workspace space;
-    if (call_.task == GRADIENT) space.gradient.resize(call_.d_entries.size);
-    // Modes use doubles throughout, so that rounding breaks a tie alike in a batch of any size.
-    const bool single = call_.entries.single && !call_.plan.needs_double && call_.task != BEST;
-    Stages stages(packed_, single, [&](auto number) {
+    space.gradient = gradients_[worker].data();
+    Stages stages;
+    auto add = [&](auto number) {
       using Number = decltype(number);
-      return call_.is_dual() ? std::unique_ptr<Stage>(new Tile<Dual<Number>>(call_, space))
-                             : std::unique_ptr<Stage>(new Tile<Number>(call_, space));
-    });
+      if (call_.is_dual()) stages.add(new Tile<Dual<Number>>(call_, space));
+      else stages.add(new Tile<Number>(call_, space));
+    };
+    // Modes use doubles throughout, so that rounding breaks a tie alike in a batch of any size.
+    if (packed_ && call_.entries.single && !call_.plan.needs_double && call_.task != BEST) add(Pack<float, 16>{});
+    if (packed_) add(Doubles<8>{}), add(Wide<4>{});
+    else add(Doubles<1>{}), add(Wide<1>{});
     stages.run(first_row(worker), first_row(worker + 1));
-    gradients_[worker] = std::move(space.gradient);
-  }
-
-  void finish() override {
-    for (int64_t i = 0; call_.task == GRADIENT && i < call_.d_entries.size; i++) {
-      double sum = 0;
-      for (const auto& gradient : gradients_) sum += gradient[i];
-      call_.d_entries.set_bounded(i, sum);
-    }
   }
 
  private:
+  static constexpr int FILLS_A_TILE = 3;  // Fewer rows are quicker one by one.
+
   const Call call_;
-  std::vector<std::vector<double>> gradients_;
+  bool packed_;
 };
 
 }  // namespace pgm

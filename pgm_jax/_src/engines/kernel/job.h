@@ -20,6 +20,16 @@ INLINE void require(bool holds, const char* what) {
   if (!holds) throw std::invalid_argument(what);
 }
 
+template <class T>
+struct Span {
+  const T* data = nullptr;
+  int64_t size = 0;
+
+  const T& operator[](int64_t i) const { return data[i]; }
+  const T* begin() const { return data; }
+  const T* end() const { return data + size; }
+};
+
 // The elements of an array, in C order.
 struct Buffer {
   void* data;
@@ -127,13 +137,7 @@ struct Stage {
 // The kinds of number to try, from the fastest to one that cannot fail.
 class Stages {
  public:
-  // `make(number)` gives the stage for the type of its argument. All packed numbers have one size.
-  template <class Make>
-  Stages(bool packed, bool single_precision, Make make) {
-    if (packed && single_precision) stages_.push_back(make(Pack<float, 16>{}));
-    stages_.push_back(packed ? make(Doubles<8>{}) : make(Doubles<1>{}));
-    stages_.push_back(packed ? make(Wide<4>{}) : make(Wide<1>{}));
-  }
+  void add(Stage* stage) { stages_.emplace_back(stage); }
 
   // A stage that fails rests for some tiles, and for longer each time, since rows tend to be alike.
   void run(int64_t first, int64_t last, size_t number = 0) {
@@ -166,20 +170,16 @@ class Job {
   int workers = 1;
 
  protected:
-  // A row takes `work` multiply-adds and `bytes` as one lane of floats.
-  void share_out(int64_t rows, double work, double bytes, double budget, int threads) {
+  // A row takes `work` multiply-adds, and a worker gets a multiple of `unit` rows.
+  void share_out(int64_t rows, double work, int unit, double most_workers) {
     constexpr double WORTH_A_THREAD = 1 << 19;
-    constexpr int FILLS_A_TILE = 3;  // Fewer rows are quicker one by one.
-    rows_ = rows, packed_ = rows >= FILLS_A_TILE && 16 * bytes <= budget;
-    unit_ = packed_ ? 16 : 1;
-    const double units = (rows + unit_ - 1) / unit_, room = budget / ((packed_ ? 16 : 4) * bytes + 1);
-    workers = std::max(1.0, std::min({double(threads), units, room, rows * work / WORTH_A_THREAD}));
+    rows_ = rows, unit_ = unit;
+    const double units = (rows + unit - 1) / unit;
+    workers = std::max(1.0, std::min({most_workers, units, rows * work / WORTH_A_THREAD}));
   }
   int64_t first_row(int worker) const {
     return std::min(rows_, (rows_ + unit_ - 1) / unit_ * worker / workers * unit_);
   }
-
-  bool packed_ = false;
 
  private:
   int64_t rows_ = 0, unit_ = 1;

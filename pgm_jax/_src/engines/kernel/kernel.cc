@@ -4,6 +4,7 @@
 #include <string>
 #include <thread>
 
+#include "chain.h"
 #include "contraction.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -13,10 +14,18 @@ namespace {
 
 namespace ffi = xla::ffi;
 
+// This is added to a task for a chain.
+constexpr int32_t OF_CHAIN = 8;
+
+std::unique_ptr<pgm::Job> job_for(int32_t task, pgm::Span<pgm::Buffer> buffers, int threads) {
+  if (task >= OF_CHAIN) return std::make_unique<pgm::Chains>(pgm::Task(task - OF_CHAIN), buffers, threads);
+  return std::make_unique<pgm::Contraction>(pgm::Task(task), buffers, threads);
+}
+
 // A job, and what its workers have to tell whoever waits for it.
 struct Running {
   Running(int32_t task, pgm::Span<pgm::Buffer> buffers, int threads)
-      : job(std::make_unique<pgm::Contraction>(pgm::Task(task), buffers, threads)), left(job->workers) {}
+      : job(job_for(task, buffers, threads)), left(job->workers) {}
 
   // True for the last worker to end, after which the results or the error are complete.
   bool work(int worker) {

@@ -1,7 +1,6 @@
 """Finding the compiled kernel, and calling it from compiled code or on NumPy arrays."""
 
 import ctypes
-import enum
 import functools
 import os
 import pathlib
@@ -22,14 +21,11 @@ Shapes = Sequence[tuple[tuple[int, ...], Any]]
 """The shape and the dtype of each result."""
 
 
-class KernelTask(enum.IntEnum):
-    """As call.h has them, which lists the arrays of each."""
+SUMS, TANGENTS, GRADIENT, BEST, DRAWS = range(5)
+"""The tasks, as arguments.h has them, which lists the arrays of each."""
 
-    SUMS = 0
-    TANGENTS = 1
-    GRADIENT = 2
-    BEST = 3
-    DRAWS = 4
+OF_CHAIN = 8
+"""Added to a task, for a chain in place of a contraction."""
 
 
 def is_available() -> bool:
@@ -58,13 +54,13 @@ def load() -> ctypes.CDLL | None:
     return library
 
 
-def call(task: KernelTask, shapes: Shapes, *arrays: Any) -> Sequence[Array]:
+def call(task: int, shapes: Shapes, *arrays: Any) -> Sequence[Array]:
     """Run a task as one operation of XLA, on its threads."""
     results = [jax.ShapeDtypeStruct(*shape) for shape in shapes]
     return jax.ffi.ffi_call("pgm_jax", results)(*arrays, task=np.int32(task))
 
 
-def call_on_host(task: KernelTask, shapes: Shapes, *arrays: np.ndarray) -> list[np.ndarray]:
+def call_on_host(task: int, shapes: Shapes, *arrays: np.ndarray) -> list[np.ndarray]:
     """Run a task now, with nothing to compile. JAX takes the results without a copy."""
     library, results = load(), [aligned(*shape) for shape in shapes]
     assert library is not None

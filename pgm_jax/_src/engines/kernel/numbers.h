@@ -12,6 +12,7 @@
 #include <type_traits>
 
 #define INLINE inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))
 
 namespace pgm {
 

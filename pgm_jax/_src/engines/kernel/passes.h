@@ -5,18 +5,6 @@
 
 namespace pgm {
 
-// The value of a leaf's entry from its logarithm, and for dual numbers from its tangent too.
-template <class Number, int N>
-INLINE Number entry_of(const Doubles<N>& log, const Doubles<N>& peak, const Doubles<N>& tangent) {
-  using Primal = typename Number::Primal;
-  const auto zero = Doubles<N>::zero();
-  const Wide<N> slope = exp_of(if_equal(log, OPEN_ZERO, zero, log) - peak);
-  const Wide<N> value{if_equal(log, OPEN_ZERO, zero, slope.mantissa),
-                      if_equal(log, OPEN_ZERO, Doubles<N>::all(-INF), slope.exponent)};
-  if constexpr (Number::DUAL) return {as<Primal>(value), as<Primal>(slope * as<Wide<N>>(tangent))};
-  else return as<Primal>(value);
-}
-
 template <class Number>
 class Passes {
  protected:

@@ -53,16 +53,6 @@ struct Cut {
   int32_t column, stride;
 };
 
-template <class T>
-struct Span {
-  const T* data = nullptr;
-  int64_t size = 0;
-
-  const T& operator[](int64_t i) const { return data[i]; }
-  const T* begin() const { return data; }
-  const T* end() const { return data + size; }
-};
-
 class Plan : public Header {
  public:
   explicit Plan(const Integers& words) : pool_{words.data, words.size} {

@@ -5,8 +5,6 @@
 
 #include "plan.h"
 
-#define NOINLINE __attribute__((noinline))
-
 namespace pgm {
 
 template <class Number, class Operand>

@@ -155,13 +155,14 @@ def plan(options: Options, model: Network, evidence: Evidence, wanted: WantedNam
         cost = math.prod(rows.batch_shape[rank:]) * own.cost
         held = sum(x.dtype.itemsize * math.prod(x.shape[rank:]) for x in jax.tree.leaves(rows))
         width = own.width + len(part.boundary) * bool(own.order)
-        plans.append(Plan(order=own.order, width=width, cost=cost, bytes=own.bytes + held))
+        plans.append(dataclasses.replace(own, width=width, cost=cost, bytes=own.bytes + held))
         split.send(jnp.zeros(rows.batch_shape))
     if rest := split.rest():
         plans.append(plan(options, *rest, _within(split.parts.rest, hidden)))
     order = (name for own in plans for name in own.order if not name.startswith("#link"))
     return Plan(
         order=tuple(order),
+        engine="kernel" if any(own.engine == "kernel" for own in plans) else "jax",
         width=max((own.width for own in plans), default=0),
         cost=sum(own.cost for own in plans),
         bytes=sum(own.bytes for own in plans),

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from pgm_jax._src.cache import cached
 from pgm_jax._src.data.evidence import Evidence
-from pgm_jax._src.data.variables import PREVIOUS, Discrete, Real, Variable, names_of
+from pgm_jax._src.data.variables import PREVIOUS, Discrete, Real, Variable, names_of, shape_of
 from pgm_jax._src.engines.chain.slices import bucket_sizes, order_of
 from pgm_jax._src.engines.interface import Plan
 from pgm_jax._src.errors import IntractableError
@@ -74,6 +74,20 @@ def _step(
         stored += math.prod(terms[-1].values.shape) * (len(terms[-1].scope) < len(family))
     states = math.prod(sizes[name] for name in interface)
     return order_of(terms, interface), bucket_sizes(terms, interface), states, stored
+
+
+@cached
+def reduced_shape(
+    template: Template, promised: frozenset[str], soft: tuple[str, ...]
+) -> tuple[int, ...] | None:
+    """The shape of the interface, if `scaled.reduced` will find constant transitions over it."""
+    hidden = hidden_names(template, promised, soft)
+    carried = [v for v in template.carried if isinstance(v, Discrete) and v.name in hidden]
+    earlier = {variable.prev.name for variable in carried}
+    families = (set(names_of((*rule.parents, rule.child))) for rule in template.later)
+    moves = [family for family in families if family & earlier]
+    constant = all(family <= earlier.union(names_of(carried)) for family in moves)
+    return shape_of(carried) if moves and constant else None
 
 
 def check_reals(template: Template, evidence: Evidence) -> None:

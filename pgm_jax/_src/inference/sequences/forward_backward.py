@@ -12,10 +12,11 @@ from jaxtyping import Array, PRNGKeyArray
 
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import Real
-from pgm_jax._src.engines.chain import passes, scaled
+from pgm_jax._src.engines.chain import matrix, passes, scaled
 from pgm_jax._src.engines.chain.decoding import decode
 from pgm_jax._src.engines.contraction.options import DEFAULT_MEMORY_BUDGET, checked_options
 from pgm_jax._src.engines.interface import Plan, factor_marginals
+from pgm_jax._src.engines.kernel import library
 from pgm_jax._src.errors import IntractableError
 from pgm_jax._src.inference.beliefs import table_expectation
 from pgm_jax._src.inference.obstacles import Obstacle
@@ -25,6 +26,7 @@ from pgm_jax._src.inference.sequences.chain_planning import (
     check_reals,
     gaps_in_real_parents,
     plan_of,
+    reduced_shape,
 )
 from pgm_jax._src.inference.sequences.solver import Draw, Pass, SequenceSolver
 from pgm_jax._src.lowering.query import Key, WantedNames
@@ -56,6 +58,8 @@ class ForwardBackward(SequenceSolver):
         parallel: Use associative scans, whose depth is logarithmic in the length. They do more
             work, cubic in the joint states of a slice, so they are for accelerators.
         memory_budget: The bytes of working memory past which `IntractableError` is raised.
+        engine: `"auto"` runs the compiled kernel on a CPU, where it is the faster. `"jax"` runs
+            plain JAX, as accelerators do.
 
     >>> z = pgm.Discrete("z", 2)
     >>> chain = pgm.DynamicNetwork([pgm.Table(z)], [pgm.Table(z, [z.prev], probs=np.eye(2))])
@@ -66,12 +70,18 @@ class ForwardBackward(SequenceSolver):
 
     parallel: bool = eqx.field(static=True)
     memory_budget: int = eqx.field(static=True)
+    engine: str = eqx.field(static=True)
 
     def __init__(
-        self, *, parallel: bool = False, memory_budget: float = DEFAULT_MEMORY_BUDGET
+        self,
+        *,
+        parallel: bool = False,
+        memory_budget: float = DEFAULT_MEMORY_BUDGET,
+        engine: str = "auto",
     ) -> None:
-        self.parallel = bool(parallel)
-        self.memory_budget = checked_options("search", 0, memory_budget).memory_budget
+        options = checked_options("search", 0, memory_budget, engine=engine)
+        self.parallel, self.memory_budget = bool(parallel), options.memory_budget
+        self.engine = options.engine
 
     def _plan(self, model: DynamicNetwork, evidence: Evidence | None, wanted: WantedNames) -> Plan:
         return self._planned(model, self._evidence_to_plan(model, evidence), filtering=False)
@@ -81,7 +91,10 @@ class ForwardBackward(SequenceSolver):
         promised = frozenset(() if filtering else keys.names(keys.observed))
         size = evidence.index_array.shape[-2], math.prod(evidence.batch_shape)
         soft = tuple(evidence.log_likelihood)
-        return plan_of(model.template, promised, soft, size, self.parallel, self.memory_budget)
+        plan = plan_of(model.template, promised, soft, size, self.parallel, self.memory_budget)
+        shape = None if self.parallel else reduced_shape(model.template, promised, soft)
+        on_kernel = shape is not None and self._on_kernel(shape, *size)
+        return dataclasses.replace(plan, engine="kernel") if on_kernel else plan
 
     def _check(
         self, model: DynamicNetwork, evidence: Evidence, key: Key, *, filtering: bool
@@ -98,6 +111,12 @@ class ForwardBackward(SequenceSolver):
     def _reduced(self, chain: Chain) -> Chain | None:
         return None if self.parallel else scaled.reduced(chain)
 
+    def _on_kernel(self, shape: tuple[int, ...], steps: int, sequences: int) -> bool:
+        """Whether the kernel runs a reduced chain whose interface has this shape."""
+        if self.engine == "jax" or not (library.is_available() and matrix.is_matrix(shape)):
+            return False
+        return matrix.suits_kernel(math.prod(shape), steps, sequences, self.memory_budget)
+
     def expected(self, model: DynamicNetwork, steps: Steps, weights: Array) -> tuple[Found, Array]:
         """The E-step: the weighted statistics, and the log-likelihood of each sequence."""
         chain = chain_of(model, steps, every_rule=True)
@@ -113,7 +132,8 @@ class ForwardBackward(SequenceSolver):
     def _total(self, chain: Chain) -> Array:
         """The log-likelihoods, whose gradient in a factor is its expected count."""
         if simple := self._reduced(chain):
-            return _if_valid(chain, scaled.log_partition(simple))
+            on_kernel = self._on_kernel(chain.shape, *chain.active.shape)
+            return _if_valid(chain, (matrix if on_kernel else scaled).log_partition(simple))
         return _if_valid(chain, passes.forward(chain, parallel=self.parallel)[1])
 
     def _messages(self, chain: Chain) -> tuple[Array, Array]:
@@ -127,9 +147,13 @@ class ForwardBackward(SequenceSolver):
     def _smooth(self, model: DynamicNetwork, steps: Steps, key: Key) -> Pass:
         chain = chain_of(model, steps)
         simple = self._reduced(chain)
-        found = (
-            scaled.smoothed(simple) if simple else passes.smoothed(chain, parallel=self.parallel)
-        )
+        if simple and matrix.is_matrix(chain.shape):
+            on_kernel = self._on_kernel(chain.shape, *chain.active.shape)
+            found = matrix.smoothed(simple, on_kernel=on_kernel)
+        elif simple:
+            found = scaled.smoothed(simple)
+        else:
+            found = passes.smoothed(chain, parallel=self.parallel)
         return Pass(_if_valid(chain, found[1]), found[0].swapaxes(0, 1))
 
     def _forward(self, model: DynamicNetwork, steps: Steps, start: Any, key: Key) -> Pass:
