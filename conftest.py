@@ -63,6 +63,13 @@ def shared_data():
     return folder
 
 
+@pytest.fixture
+def kernel():
+    """For tests of the CPU kernel itself."""
+    if not library.is_available():
+        pytest.skip("The CPU kernel is not in use.")
+
+
 @pytest.fixture(params=["float32", "float64"])
 def precision(request):
     """Run a test in both precisions. Models must be built inside the test."""

@@ -31,7 +31,8 @@ from pgm_jax._src.data.states import (
 )
 from pgm_jax._src.data.variables import Discrete, Names, Real, Variable, event_of, names_of
 from pgm_jax._src.messages import listed
-from pgm_jax._src.numerics.arrays import TimeValueError, aligned, as_float, concrete
+from pgm_jax._src.numerics.arrays import TimeValueError, aligned, as_float, concrete, to_jax
+from pgm_jax._src.numerics.host import broadcast_to
 from pgm_jax._src.numerics.peaks import split_peaks
 from pgm_jax._src.numerics.resolution import check_data
 
@@ -116,7 +117,7 @@ def _from_array(schema: Schema, values: Any, indices: bool) -> Evidence:
         by_name = {v.name: numbers[..., a:b].reshape(rows + v.plate_shape) for v, a, b in parts}
         return _from_mapping(schema, by_name, indices)
     checked = checked_indices(numbers, schema.discrete, schema.cardinalities)
-    return Evidence(any_pattern(schema), jnp.asarray(checked))
+    return Evidence(any_pattern(schema), to_jax(checked))
 
 
 def _holds_indices(schema: Schema, numbers: np.ndarray) -> bool:
@@ -200,7 +201,7 @@ def assemble(
     if schema.plated:
         packed = _packed_plates(schema, columns, batch, jnp if on_device else np)
     elif on_device:
-        given = jnp.stack([jnp.broadcast_to(column, batch) for column in columns.values()], -1)
+        given = jnp.stack([broadcast_to(column, batch) for column in columns.values()], -1)
         # A gather keeps the sharding of the rows, where a scatter would not.
         sources = np.full(len(schema.discrete), len(places))
         sources[places] = np.arange(len(places))
@@ -212,7 +213,7 @@ def assemble(
     return Evidence(
         ObservationPattern.of(schema, set(shapes), observed),
         packed,
-        {n: jnp.broadcast_to(as_float(reals[n]), batch + event) for n, event in events.items()},
+        {n: broadcast_to(as_float(reals[n]), batch + event) for n, event in events.items()},
     )
 
 
@@ -222,7 +223,7 @@ def _packed_plates(schema: Schema, columns: Mapping[str, Any], batch: tuple, xp:
         for v in schema.discrete
     ]
     flat = [x.reshape(*batch, v.element_count) for v, x in zip(schema.discrete, parts, strict=True)]
-    return jnp.asarray(xp.concatenate(flat, -1) if flat else np.zeros((*batch, 0), np.int32))
+    return to_jax(xp.concatenate(flat, -1) if flat else np.zeros((*batch, 0), np.int32))
 
 
 def _packed_on_host(schema: Schema, columns: Mapping[int, Any], batch: tuple[int, ...]) -> Array:
@@ -299,16 +300,16 @@ def _with_log_likelihood(evidence: Evidence, log_likelihood: Mapping[Any, Any]) 
     rank = len(batch) - (evidence.lengths is not None)
 
     def spread(array: jax.Array) -> jax.Array:
-        return jnp.broadcast_to(array, batch + array.shape[len(rows) :])
+        return broadcast_to(array, batch + array.shape[len(rows) :])
 
     return Evidence(
         evidence.pattern,
         spread(evidence.index_array),
         jax.tree.map(spread, evidence.reals),
-        {name: jnp.broadcast_to(a, batch + a.shape[ends[name] :]) for name, a in soft.items()},
-        None if evidence._ok is None else jnp.broadcast_to(evidence._ok, batch[:rank]),
-        None if evidence.lengths is None else jnp.broadcast_to(evidence.lengths, batch[:rank]),
-        soft_peaks=jnp.broadcast_to(sum(peaks), batch) if peaks else None,
+        {name: broadcast_to(a, batch + a.shape[ends[name] :]) for name, a in soft.items()},
+        None if evidence._ok is None else broadcast_to(evidence._ok, batch[:rank]),
+        None if evidence.lengths is None else broadcast_to(evidence.lengths, batch[:rank]),
+        soft_peaks=broadcast_to(sum(peaks), batch) if peaks else None,
     )
 
 

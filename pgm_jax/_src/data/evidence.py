@@ -14,6 +14,7 @@ from pgm_jax._src.data.ragged import Packing
 from pgm_jax._src.data.row_labels import IndexBits, Labelled
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import Discrete, Variable, event_of, name_of, whole_name
+from pgm_jax._src.numerics.host import without_compiling
 from pgm_jax._src.static import Static
 
 
@@ -121,10 +122,9 @@ class Evidence(Labelled, eqx.Module):
             return flat[(*[slice(None)] * len(rows), found.positions_in_whole)]
         if isinstance(found, Discrete):
             start = schema.columns[found.name]
-            if not found.plate_axes:
-                return jnp.asarray(self.index_array[..., start])
-            columns = self.index_array[..., start : start + found.element_count]
-            return jnp.asarray(columns).reshape(rows + found.plate_shape)
+            own = slice(start, start + found.element_count) if found.plate_axes else start
+            shape, indices = rows + found.plate_shape, self.index_array
+            return jnp.asarray(without_compiling(lambda x: x[..., own].reshape(shape), indices))
         if found.name in self.reals:
             return jnp.asarray(self.reals[found.name])
         return jnp.full(rows + found.plate_shape + found.shape, jnp.nan)

@@ -1,7 +1,6 @@
 """How solvers hold a posterior: the interface, and the tables that every network's belief has."""
 
 import abc
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, final
@@ -13,10 +12,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from pgm_jax._src.data.plates import frame_of
+from pgm_jax._src.data.ragged import steps_only
 from pgm_jax._src.data.variables import Discrete, Real, Variable, names_of, shape_of
 from pgm_jax._src.lowering.query import Tables
 from pgm_jax._src.messages import listed
 from pgm_jax._src.numerics import wide_range
+from pgm_jax._src.numerics.compiling import compiled
 from pgm_jax._src.numerics.host import in_numpy, is_on_host, library_of
 from pgm_jax._src.numerics.semiring import logsumexp
 from pgm_jax._src.numerics.weights import weighted_means
@@ -52,7 +53,9 @@ class Belief(eqx.Module):
 
     def without_padding(self, ask: Callable[["Belief"], Any]) -> Any:
         """The NumPy arrays that `ask` gets of a belief, with the steps of sequences end to end."""
-        return ask(self)
+        if (lengths := self.lengths) is None:
+            return ask(self)
+        return jax.tree.map(lambda array: steps_only(array, np.asarray(lengths)), ask(self))
 
 
 @final
@@ -198,7 +201,7 @@ def _read(marginals: Marginals, names: tuple[str, ...], convert: Callable[[Array
     return _read_on_device(marginals, names, convert)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@compiled(1, 2)
 def _read_on_device(
     marginals: Marginals, names: tuple[str, ...], convert: Callable[[Array], Array]
 ) -> Array:

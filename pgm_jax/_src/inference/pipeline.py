@@ -1,8 +1,8 @@
 """The one way from a verb to a solver and back.
 
 Around the solver's own work, from the outside in, `solve` sets aside what a solver must not see,
-takes ragged sequences a group at a time, gives each device its own rows, and tells the rows that
-have no answer from those that are impossible.
+takes ragged sequences a group at a time or pads rows to a shape that is compiled already, gives
+each device its own rows, and tells the rows that have no answer from those that are impossible.
 """
 
 import dataclasses
@@ -17,12 +17,17 @@ from jaxtyping import Array, Float
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.inference import ragged
 from pgm_jax._src.inference.obstacles import may_be_obstructed
+from pgm_jax._src.inference.padding import padded
 from pgm_jax._src.inference.solver import Solution, Solver
 from pgm_jax._src.inference.unanswered import reported
-from pgm_jax._src.lowering.query import Key, Query
+from pgm_jax._src.lowering.query import Key, Query, Task
 from pgm_jax._src.model.base import Model
-from pgm_jax._src.numerics.host import without_compiling
+from pgm_jax._src.numerics.compiling import compiled
+from pgm_jax._src.numerics.host import is_on_host, without_compiling
 from pgm_jax._src.numerics.sharding import Split, on_shards, split_of
+
+_PADDED = (Task.LOG_PARTITION, Task.MARGINALS, Task.MODE)
+"""Draws would depend on the padding, and a filter is given one shape again and again."""
 
 
 def solve(
@@ -36,10 +41,14 @@ def solve(
     if peaks is not None:
         bare = dataclasses.replace(bare, soft_peaks=None)
     on_devices = functools.partial(_on_devices, solver, model, query)
-    if bare.packing is None:
-        solution = on_devices(bare, key, state)
-    else:
+    may_pad = key is None and query.task in _PADDED
+    if bare.packing is not None:
         solution = ragged.joined(bare, ragged.by_group(on_devices, bare, key, state))
+    elif may_pad and solver.gains_from_padding(model) and is_on_host((model, bare)):
+        question = solver, query, jax.tree.structure(model)
+        solution = padded(lambda rows: on_devices(rows, key, None), bare, question)
+    else:
+        solution = on_devices(bare, key, state)
     if peaks is None or solution.log_total is None:
         return solution
     total = without_compiling(operator.add, solution.log_total, _total_peaks(peaks, evidence))
@@ -55,7 +64,7 @@ def _on_devices(
     return _sharded(query, split, (solver, model, key), (evidence, state))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@compiled(0, 1)
 def _sharded(query: Query, split: Split, shared: Any, rows: Any) -> Solution:
     return on_shards(split, functools.partial(_on_one_device, query), shared, rows)
 

@@ -1,7 +1,6 @@
 """Answering a packed batch of sequences one group at a time, and joining the answers."""
 
 import dataclasses
-import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, final
@@ -19,6 +18,7 @@ from pgm_jax._src.inference.beliefs import Belief
 from pgm_jax._src.inference.solver import Solution
 from pgm_jax._src.lowering.query import Key
 from pgm_jax._src.numerics.arrays import concrete
+from pgm_jax._src.numerics.compiling import compiled
 
 
 def by_group(
@@ -112,18 +112,18 @@ def _renumbered(message: str, members: np.ndarray) -> str:
     return re.sub(r"(?<=of sequence )\d+", lambda found: str(members[int(found[0])]), message)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(0)
 def _packed(packing: Packing, lengths: Lengths, groups: Sequence[Evidence], ok: Array) -> Evidence:
     values = [dataclasses.replace(group, _ok=None, lengths=None) for group in groups]
     steps = jax.tree.map(lambda *parts: packing.packed(parts, lengths), *values)
     return dataclasses.replace(steps, _ok=ok, lengths=lengths, packing=packing)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(0)
 def _in_order(packing: Packing, lengths: Lengths, groups: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *parts: packing.in_order(parts, lengths), *groups)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3))
+@compiled(0, 3)
 def _padded(packing: Packing, lengths: Lengths, parts: Sequence[Array], blank: float) -> Array:
     return packing.padded(parts, jnp.asarray(lengths), blank)

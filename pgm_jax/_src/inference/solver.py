@@ -49,6 +49,7 @@ class Solver(eqx.Module, Generic[M]):
 
     _internal: ClassVar[tuple[str, ...]] = (
         "check_result",
+        "gains_from_padding",
         "obstacles",
         "stochastic",
         "understates",
@@ -77,6 +78,13 @@ class Solver(eqx.Module, Generic[M]):
 
     def _encode(self, model: Model, evidence: Any) -> Evidence:
         return model.encode(evidence)
+
+    def gains_from_padding(self, model: M) -> bool:
+        """Whether it compiles for each shape, and spare rows and steps would change no answer.
+
+        It is asked only if no random key is given.
+        """
+        return False
 
     def obstacles(self, model: M, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
         """Why a row may have no answer."""

@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 import jax
+import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
@@ -15,6 +16,9 @@ from jaxtyping import Array, ArrayLike, Bool
 
 _ALIGNMENT = 64
 _LARGE = 2**18
+
+with jax.ensure_compile_time_eval():
+    _EAGER = jax.extend.core.find_top_trace(())
 
 
 def concrete(value: Any) -> np.ndarray | None:
@@ -70,6 +74,17 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def is_eager() -> bool:
+    """Whether no transformation, such as `jit` or `grad`, encloses the caller."""
+    return jax.extend.core.find_top_trace(()) is _EAGER
+
+
+def to_jax(array: Any) -> Array:
+    """`jnp.asarray` of an array that no one will write to, without compiling for its shape."""
+    is_plain = isinstance(array, np.ndarray) and is_eager()
+    return jax.device_put(array) if is_plain else jnp.asarray(array)
+
+
 def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that the CPU backend takes without a copy. They use no memory until written."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -94,7 +109,7 @@ def _on_device(value: Any, dtype: type) -> Array:
     if array is None:
         return jnp.asarray(value, dtype=dtype)
     if array.size <= _LARGE:
-        return jnp.asarray(array.astype(jnp.result_type(dtype)))
+        return to_jax(array.astype(jnp.result_type(dtype)))
     copy = aligned(array.shape, jnp.result_type(dtype))
     copy[...] = array
     return jax.device_put(copy)

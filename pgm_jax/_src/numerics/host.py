@@ -7,16 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from pgm_jax._src.numerics import device
+from pgm_jax._src.numerics.arrays import is_eager
 from pgm_jax._src.structure.hardware import CPU
-
-with jax.ensure_compile_time_eval():
-    _EAGER = jax.extend.core.find_top_trace(())
 
 
 def library_of(*arrays: Any) -> Any:
@@ -27,11 +24,6 @@ def library_of(*arrays: Any) -> Any:
 def constant(array: Any) -> Any:
     """`lax.stop_gradient`, which leaves a NumPy array as it is."""
     return array if library_of(array) is np else lax.stop_gradient(array)
-
-
-def is_eager() -> bool:
-    """Whether no transformation, such as `jit` or `grad`, encloses the caller."""
-    return jax.extend.core.find_top_trace(()) is _EAGER
 
 
 def is_on_host(tree: Any) -> bool:
@@ -51,3 +43,10 @@ def in_numpy(f: Callable[..., Any], *trees: Any) -> Any:
 def without_compiling(f: Callable[..., Any], *trees: Any) -> Any:
     """`f(*trees)`, in NumPy if it can be."""
     return in_numpy(f, *trees) if is_on_host(trees) else f(*trees)
+
+
+def broadcast_to(array: Any, shape: tuple[int, ...]) -> Any:
+    """`jnp.broadcast_to`, without compiling."""
+    if isinstance(array, jax.Array) and array.shape == tuple(shape):
+        return array
+    return without_compiling(lambda own: library_of(own).broadcast_to(own, shape), array)

@@ -25,7 +25,7 @@ _FEW_JOINT_STATES = 32
 _FEW_STATES, _FEW_SEQUENCES = 96, 4
 """With more of both, XLA's product of matrices beats the kernel's products with vectors."""
 
-_BYTES = 32
+_BYTES = 48
 """The most that the kernel holds for one state at one step. It takes states eight at a time."""
 
 

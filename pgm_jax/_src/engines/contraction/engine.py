@@ -239,9 +239,14 @@ def _draws(
         numbers = xp.arange(math.prod(batch), dtype=np.uint32)[:, None] * np.arange(
             2, dtype=np.uint32
         )
-        seeds = xp.asarray(jax.random.bits(key, (2,), np.uint32)) + numbers
+        seeds = xp.asarray(_seed(key)) + numbers
         total, states = Draws(Contraction(program), count)(*arrays, seeds)
     else:
         total, states = on_jax.draws(program, count, key, *arrays)
     ok = library_of(total).broadcast_to(total.reshape(batch) > -jnp.inf, shape + batch)
     return Answer(ok=ok, states=states.swapaxes(0, 1).reshape(*shape, *indices.shape))
+
+
+@jax.jit
+def _seed(key: PRNGKeyArray) -> Array:
+    return jax.random.bits(key, (2,), np.uint32)

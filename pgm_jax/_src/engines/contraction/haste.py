@@ -40,7 +40,7 @@ class _Account:
 def quick_program(
     options: Options, problem: ContractionProblem, schema: Schema, rows: int
 ) -> Program | None:
-    """The program for these rows, or None if they have earned a search or the user asked for one."""
+    """The program for these rows. None if they have earned a search, or one was asked for."""
     if (options.order, options.effort, options.cache) != ("search", 1, None):
         return None
     # One program for any keys saves planning again, while running it takes less time than that.

@@ -1,4 +1,4 @@
-"""The tasks of a program as operations, which the kernel runs where it can and `on_jax` elsewhere."""
+"""The tasks of a program as operations, run by the kernel or else by `on_jax`."""
 
 import dataclasses
 from typing import Any, final

@@ -21,7 +21,7 @@ struct ChainCall : Arguments {
 
 template <class Number>
 class Sequence final : public Stage {
-  static constexpr int N = Number::LANES;
+  static constexpr int N = Number::LANES, BLOCK = REGISTER_BYTES / 16;
   using Scalar = typename Number::template WithLanes<1>;
   using Primal = typename Number::Primal;
   using Plain = Doubles<N>;
@@ -37,7 +37,9 @@ class Sequence final : public Stage {
     if (!matrix_fits_) return false;
     row_ = row, length_ = std::clamp<int64_t>(call_.indices.data[row], 0, call_.steps);
     goes_back_ = call_.task == GRADIENT || call_.marginals.size;
-    beliefs_ = memory_.reserve<Number>(packs_ * (goes_back_ ? length_ : 2));
+    const int64_t kept = packs_ * (goes_back_ ? length_ : 2);
+    likelihoods_ = memory_.reserve<Primal>(length_ * packs_ + BLOCK + kept * (1 + Number::DUAL));
+    beliefs_ = reinterpret_cast<Number*>(likelihoods_ + length_ * packs_ + BLOCK);
     forward();
     if (!in_range()) return false;
     if (goes_back_ && total_ != -INF) backward();
@@ -57,11 +59,17 @@ class Sequence final : public Stage {
     });
   }
 
+  // `f` over COUNT lanes from FIRST on, two halves at a time.
+  template <int FIRST, int COUNT, class Lanes, class F>
+  static INLINE auto across(const Lanes& x, F f) {
+    if constexpr (COUNT == 1) return x.lane(FIRST);
+    else return f(across<FIRST, COUNT / 2>(x, f), across<FIRST + COUNT / 2, COUNT / 2>(x, f));
+  }
+
   static INLINE Scalar sum_of(const Number* vector, int64_t packs) {
     Number sum = vector[0];
     for (int64_t p = 1; p < packs; p++) sum = sum + vector[p];
-    return settled((sum.lane(0) + sum.lane(1)) + (sum.lane(2) + sum.lane(3)) +
-                   ((sum.lane(4) + sum.lane(5)) + (sum.lane(6) + sum.lane(7))));
+    return settled(across<0, N>(sum, [](auto a, auto b) { return a + b; }));
   }
 
   void prepare() {
@@ -75,64 +83,95 @@ class Sequence final : public Stage {
         matrix_[i * packs_ + p] = entry(i * size_, 1, p), transposed_[i * packs_ + p] = entry(i, size_, p);
   }
 
-  // The likelihoods at step t, less the peak that it returns. A cotangent goes in as their tangent.
-  INLINE double likelihoods(int64_t t, Number* out) const {
-    const int64_t start = (row_ * call_.steps + t) * size_;
-    const Floats& moving = call_.task == TANGENTS ? call_.d_row_values : call_.d_marginals;
-    Plain peaks = Plain::all(-INF);
-    for (int64_t p = 0; p < packs_; p++) {
-      const Plain logs = read(call_.row_values, start, 1, p, -INF);
-      peaks = if_above(logs, peaks, logs, peaks);
+  // Exponentiates each step's values less their peak, and returns the sum of the peaks.
+  NOINLINE double find_likelihoods() {
+    double total = 0;
+    for (int64_t t = 0; t < length_; t++) {
+      const int64_t start = (row_ * call_.steps + t) * size_;
+      Plain peaks = Plain::all(-INF);
+      for (int64_t p = 0; p < packs_; p++) {
+        const Plain logs = read(call_.row_values, start, 1, p, -INF);
+        peaks = if_above(logs, peaks, logs, peaks);
+      }
+      double peak = across<0, N>(peaks, [](auto a, auto b) { return if_above(a, b, a, b); })[0];
+      total += peak = -INF < peak && peak < INF ? peak : 0;
+      for (int64_t p = 0; p < packs_; p++) {
+        const Plain logs = read(call_.row_values, start, 1, p, -INF) - peak;
+        if constexpr (Number::WIDE) likelihoods_[t * packs_ + p] = exp_of(logs);
+        else likelihoods_[t * packs_ + p] = logs;
+      }
     }
-    double peak = -INF;
-    for (int lane = 0; lane < N; lane++) peak = std::max(peak, peaks[lane]);
-    peak = -INF < peak && peak < INF ? peak : 0;
-    for (int64_t p = 0; p < packs_; p++)
-      out[p] = entry_of<Number>(read(call_.row_values, start, 1, p, -INF), Plain::all(peak),
-                                Number::DUAL ? read(moving, start, 1, p, 0) : Plain::zero());
-    return peak;
+    if constexpr (!Number::WIDE) {
+      // One exponential is a long chain of steps that wait for each other, so several go together.
+      using Block = Doubles<BLOCK * N>;
+      std::fill_n(likelihoods_ + length_ * packs_, BLOCK, Plain::zero());
+      Block* blocks = reinterpret_cast<Block*>(likelihoods_);
+      for (int64_t i = 0; i * BLOCK < length_ * packs_; i++) blocks[i] = as<Block>(exp_of(blocks[i]));
+    }
+    return total;
+  }
+
+  // A cotangent of the beliefs goes in as the tangent of the likelihoods.
+  INLINE Number likelihood(int64_t t, int64_t p) const {
+    const Primal& value = likelihoods_[t * packs_ + p];
+    if constexpr (Number::DUAL) {
+      const Floats& moving = call_.task == TANGENTS ? call_.d_row_values : call_.d_marginals;
+      return {value, value * as<Primal>(read(moving, (row_ * call_.steps + t) * size_, 1, p, 0))};
+    } else {
+      return value;
+    }
   }
 
   template <int PACKS>
-  INLINE void multiply_some(const Number* vector, const Number* matrix, const Number& factor, Number* out) const {
-    // With one pack, two sums take turns, so that each need not wait for the other.
+  INLINE void multiply_some(const Number* vector, const Number* matrix, Number* out) const {
+    // Enough sums take turns that none waits for its last addition.
     constexpr int TURNS = PACKS == 1 ? 2 : 1;
     Number sums[TURNS][PACKS];
     for (auto& own : sums) for (Number& sum : own) sum = Number::zero();
-    for (int64_t i = 0; i < size_; i += TURNS)
-      for (int turn = 0; turn < TURNS && i + turn < size_; turn++) {
-        const Number weight = Number::spread(vector[uint64_t(i + turn) / N].lane(uint64_t(i + turn) % N));
-        for (int p = 0; p < PACKS; p++) sums[turn][p] = multiply_add(sums[turn][p], weight, matrix[(i + turn) * packs_ + p]);
-      }
-    for (int p = 0; p < PACKS; p++) out[p] = settled((TURNS == 1 ? sums[0][p] : sums[0][p] + sums[TURNS - 1][p]) * factor);
+    const int64_t packs = packs_, whole = size_ / N;
+    auto add = [&](const Number& weights, int lane, int turn) __attribute__((always_inline)) {
+      const Number weight = Number::spread(weights.lane(lane));
+      for (int p = 0; p < PACKS; p++) sums[turn][p] = multiply_add(sums[turn][p], weight, matrix[p]);
+      matrix += packs;
+    };
+    for (int64_t i = 0; i < whole; i++)
+      for (int lane = 0; lane < N; lane += TURNS)
+        for (int turn = 0; turn < TURNS; turn++) add(vector[i], lane + turn, turn);
+    for (int lane = 0; lane < size_ - whole * N; lane++) add(vector[whole], lane, 0);
+    for (int p = 0; p < PACKS; p++) out[p] = settled(TURNS == 1 ? sums[0][p] : sums[0][p] + sums[TURNS - 1][p]);
   }
 
-  // `vector` times a matrix, divided by the power of two that it returns, to keep it near one.
-  INLINE double multiply(const Number* vector, const Number* matrix, Number* out) const {
-    Doubles<1> exponent = Doubles<1>::zero();
-    if constexpr (!Number::WIDE) {
-      const Doubles<1> sum = primal(sum_of(vector, packs_));
-      exponent = if_equal(sum, 0, exponent, exponent_of(sum));
-    }
-    const Number factor = constant<Number>(two_to(exponent * -1.0)[0]);
-    constexpr int MANY = Number::WIDE ? 1 : 4;
+  // `vector` times a matrix. At some steps t the product is then divided by a power of two, to keep
+  // it near one, and the exponent is returned.
+  INLINE double multiply(const Number* vector, const Number* matrix, Number* out, int64_t t) const {
+    constexpr int MANY = Number::WIDE ? 1 : std::max<int>(2, 8 * REGISTER_BYTES / sizeof(Number));
     int64_t p = 0;
+    if constexpr (MANY > 2)
+      for (; p + MANY <= packs_; p += MANY) multiply_some<MANY>(vector, matrix + p, out + p);
     if constexpr (MANY > 1)
-      for (; p + MANY <= packs_; p += MANY) multiply_some<MANY>(vector, matrix + p, factor, out + p);
-    for (; p < packs_; p++) multiply_some<1>(vector, matrix + p, factor, out + p);
-    return exponent[0];
+      for (; p + 2 <= packs_; p += 2) multiply_some<2>(vector, matrix + p, out + p);
+    for (; p < packs_; p++) multiply_some<1>(vector, matrix + p, out + p);
+    if constexpr (Number::WIDE) {
+      return 0;
+    } else {
+      if (t % 8) return 0;
+      const Doubles<1> sum = primal(sum_of(out, packs_));
+      const Doubles<1> exponent = if_equal(sum, 0, sum, exponent_of(sum));
+      const Number factor = constant<Number>(two_to(exponent * -1.0)[0]);
+      for (p = 0; p < packs_; p++) out[p] = out[p] * factor;
+      return exponent[0];
+    }
   }
 
   NOINLINE void forward() {
-    double peaks = 0, exponent = 0;
-    Number *seen = vectors_.data(), *now = nullptr;
+    const double peaks = find_likelihoods();
+    double exponent = 0;
+    Number* now = nullptr;
     for (int64_t t = 0; t < length_; t++) {
       const Number* before = now;
       now = beliefs_ + (goes_back_ ? t : t % 2) * packs_;
-      peaks += likelihoods(t, t ? seen : now);
-      if (!t) continue;
-      exponent += multiply(before, matrix_.data(), now);
-      for (int64_t p = 0; p < packs_; p++) now[p] = now[p] * seen[p];
+      if (t) exponent += multiply(before, matrix_.data(), now, t);
+      for (int64_t p = 0; p < packs_; p++) now[p] = t ? now[p] * likelihood(t, p) : likelihood(t, p);
     }
     root_ = length_ ? sum_of(now, packs_) : constant<Scalar>(1);
     total_ = log_of(primal(root_))[0] + peaks + exponent * LN2;
@@ -159,9 +198,8 @@ class Sequence final : public Stage {
       }
       for (int64_t p = 0; p < packs_; p++) belief[p] = joint[p] * Number::spread(share);
       if (!t) break;
-      likelihoods(t, later);
-      for (int64_t p = 0; p < packs_; p++) later[p] = later[p] * after[p];
-      exponent = multiply(later, transposed_.data(), after);
+      for (int64_t p = 0; p < packs_; p++) later[p] = likelihood(t, p) * after[p];
+      exponent = multiply(later, transposed_.data(), after, t);
     }
   }
 
@@ -206,6 +244,7 @@ class Sequence final : public Stage {
   std::vector<Number> matrix_, transposed_, vectors_, pairs_;
   bool matrix_fits_ = false, goes_back_ = false;
   int64_t row_ = 0, length_ = 0;
+  Primal* likelihoods_ = nullptr;
   Number* beliefs_ = nullptr;
   Scalar root_;
   double total_ = 0;

@@ -62,7 +62,7 @@ class Plan : public Header {
     check(entries >= 0 && row_values >= 0 && slots >= 0 && shared_slots >= 0 && leaves < nodes);
     for (const Column& c : column) check(-1 <= c.lowest && c.lowest <= c.highest && c.highest >= 0);
     for (const Table& t : table) {
-      check(t.count > 0 && within(t.shared_slot, t.count, shared_slots));
+      check(within(t.shared_slot, t.count, shared_slots));
       check(within(t.offset, extent(t.list, t.count), entries));
     }
     for (int number = 0; number < nodes; number++) check_node(number);

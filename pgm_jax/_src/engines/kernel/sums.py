@@ -19,7 +19,8 @@ from jaxtyping import Array
 from pgm_jax._src.engines.kernel import library
 from pgm_jax._src.engines.kernel.library import Shapes
 from pgm_jax._src.numerics import wide_range
-from pgm_jax._src.numerics.host import is_eager, library_of
+from pgm_jax._src.numerics.arrays import is_eager
+from pgm_jax._src.numerics.host import library_of
 from pgm_jax._src.numerics.operations import Arrays, Operation, jvp_of
 
 

@@ -38,6 +38,7 @@ from pgm_jax._src.model.plates.unrolling import (
     without_arrays,
 )
 from pgm_jax._src.numerics.arrays import concrete
+from pgm_jax._src.numerics.compiling import compiled
 from pgm_jax._src.structure.factor_graph import FactorGraph
 
 
@@ -78,6 +79,9 @@ class ExactSolver(FactorSolver):
     def obstacles(self, model: Network, evidence: Evidence, state: Any) -> Iterator[Obstacle]:
         # What plates assume of traced values counts as observed too, which a gap breaks.
         return super().obstacles(model, self._settled(model, evidence), state)
+
+    def gains_from_padding(self, model: Network) -> bool:
+        return self.options.settled().engine == "jax" or not gaussian.is_tables_alone(model)
 
     def job(
         self, graph: FactorGraph, pattern: ObservationPattern, query: Query, batch: tuple[int, ...]
@@ -211,7 +215,7 @@ def _solve_plates(
     return found
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@compiled(0, 1)
 def _run_plates(
     options: Options, query: Query, model: Network, evidence: Evidence, key: Key
 ) -> Solution:

@@ -7,10 +7,8 @@ runs the job, and lifts its answer back to the network's own variables.
 
 import abc
 import dataclasses
-import functools
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, final
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -27,6 +25,7 @@ from pgm_jax._src.lowering.query import Key, Query, Tables, Task, tables
 from pgm_jax._src.model.base import FactorModel, Model
 from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.numerics.arrays import where_ok
+from pgm_jax._src.numerics.compiling import compiled
 from pgm_jax._src.numerics.host import in_numpy
 from pgm_jax._src.structure.factor_graph import FactorGraph
 
@@ -87,7 +86,7 @@ def solve(engine: Engine, problem: Problem, model: Network, key: Key) -> Solutio
     return lowering.finish(model, problem, _run(lowering, job, model, evidence, key))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(0)
 def _run(
     lowering: Lowering, job: Job | None, model: Network, evidence: Evidence, key: Key
 ) -> Solution:

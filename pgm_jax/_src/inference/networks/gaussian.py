@@ -45,8 +45,7 @@ _WORTH_COMPILING = 10**9
 def solve(options: Options, model: Network, evidence: Evidence, query: Query, key: Key) -> Solution:
     """Answer any query exactly."""
     problem = _pose(options, model, evidence, query)
-    tables_alone = not isinstance(model, BayesianNetwork) or not (model.stacks or model.inputs)
-    if tables_alone and is_on_host((model, evidence, key)):
+    if is_tables_alone(model) and is_on_host((model, evidence, key)):
         graph, pattern, batch = problem.graph, problem.pattern, evidence.batch_shape
         if job := engine.plan_for_numpy(options, graph, pattern, query, batch):
             return factors.solve_in_numpy(job, problem, model, key)
@@ -71,6 +70,13 @@ def plan(options: Options, model: Network, evidence: Evidence, wanted: WantedNam
         cost=found.cost + sum(block.cost for block in blocks),
         bytes=found.bytes + sum(block.bytes for block in blocks),
     )
+
+
+def is_tables_alone(model: Network) -> bool:
+    """Whether NumPy can lower it."""
+    if model.schema.plated:
+        return False
+    return not isinstance(model, BayesianNetwork) or not (model.stacks or model.inputs)
 
 
 def has_row_factors(model: Network) -> bool:

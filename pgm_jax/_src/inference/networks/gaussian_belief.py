@@ -1,6 +1,5 @@
 """A posterior over Discrete and Real variables."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, final
 
@@ -21,6 +20,7 @@ from pgm_jax._src.messages import listed
 from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.cpds.family_cpd import is_gaussian
 from pgm_jax._src.numerics.arrays import where_ok
+from pgm_jax._src.numerics.compiling import compiled
 from pgm_jax._src.numerics.gaussian import quadrature
 from pgm_jax._src.numerics.gaussian.factors import semidefinite_cholesky
 
@@ -87,12 +87,12 @@ class GaussianBelief(MixedBelief):
         return mixture(self.plan, rows, self.marginals, names, covs=covs)
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@compiled(1)
 def _mean(belief: GaussianBelief, name: str) -> Array:
     return belief._over_rows(lambda each, rows: each._mixture(rows, (name,), covs=False).mean())
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@compiled(1)
 def _cov(belief: GaussianBelief, names: tuple[str, ...]) -> Array:
     return belief._over_rows(lambda each, rows: each._mixture(rows, names).cov())
 

@@ -31,6 +31,7 @@ from pgm_jax._src.messages import listed
 from pgm_jax._src.model.plates.unrolling import elements_of
 from pgm_jax._src.numerics import wide_range
 from pgm_jax._src.numerics.arrays import masked, where_ok
+from pgm_jax._src.numerics.compiling import compiled
 
 Scope = Sequence[Any]
 
@@ -263,12 +264,12 @@ class PlatedBelief(MixedBelief):
         return found if whole is variable else jax.tree.map(cut, found)
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@compiled(1)
 def _mean(answers: Answers, variable: Real) -> Array:
     return answers.mean(variable)
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@compiled(1)
 def _cov(answers: Answers, scope: tuple[Real, ...]) -> Array:
     return answers.cov(*scope)
 

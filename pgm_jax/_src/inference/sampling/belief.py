@@ -16,6 +16,7 @@ from pgm_jax._src.inference.sampling.averages import RowSampler, Summary, averag
 from pgm_jax._src.lowering.query import WantedNames
 from pgm_jax._src.messages import listed
 from pgm_jax._src.numerics.arrays import masked
+from pgm_jax._src.numerics.compiling import compiled
 from pgm_jax._src.numerics.weights import weighted_means
 
 
@@ -64,7 +65,7 @@ class Sampled(MixedBelief):
         return jax.tree.map(shaped, self.sources.each(f))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@compiled(1, 2)
 def _moment(belief: Sampled, names: tuple[str, ...], order: int) -> Array:
     schema = belief.sources.model.schema
     variables: list[Any] = [schema[name] for name in names]

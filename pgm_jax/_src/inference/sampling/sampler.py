@@ -31,6 +31,7 @@ from pgm_jax._src.model.base import FactorModel, Model
 from pgm_jax._src.model.bayesian_network import BayesianNetwork, Network
 from pgm_jax._src.model.cpds.supports import support_of
 from pgm_jax._src.numerics.arrays import masked
+from pgm_jax._src.numerics.compiling import compiled
 
 _MOST_CONFIGURATIONS = 2**12
 
@@ -200,7 +201,7 @@ def _constant(leaf: Any) -> Any:
     return lax.stop_gradient(leaf) if isinstance(leaf, jax.core.Tracer) else leaf
 
 
-@jax.jit
+@compiled()
 def _flattened(evidence: Evidence, key: PRNGKeyArray) -> tuple[Evidence, Array, Array]:
     """The rows along one axis, and two keys for each."""
     rank, count = len(evidence.batch_shape), math.prod(evidence.batch_shape)
@@ -209,7 +210,7 @@ def _flattened(evidence: Evidence, key: PRNGKeyArray) -> tuple[Evidence, Array, 
     return rows, first, second
 
 
-@jax.jit
+@compiled()
 def _found(solver: Sampler, model: Network, rows: Evidence, keys: Array) -> Any:
     run = functools.partial(solver._run, model)
     return over_rows(run, model.schema, solver._count(), rows, keys)
@@ -219,7 +220,7 @@ def _reshaped(tree: Any, batch: Iterable[int]) -> Any:
     return jax.tree.map(lambda array: array.reshape((*batch, *array.shape[1:])), tree)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@compiled(1, 2)
 def _answer(sources: RowSampler, batch: tuple[int, ...], query: Query) -> Solution:
     if query.task is Task.MARGINALS:
         return _infer(sources, batch, query.wanted, query.joint)

@@ -1,18 +1,15 @@
 """A posterior over sequences, which works out each answer when it is asked for."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool
 
 from pgm_jax._src.data.evidence import Evidence
-from pgm_jax._src.data.ragged import steps_only
 from pgm_jax._src.data.variables import PREVIOUS, Discrete, Variable, repeated
 from pgm_jax._src.inference.beliefs import Belief
 from pgm_jax._src.inference.sequences.state import FilterState, flattened
@@ -23,6 +20,7 @@ from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.dynamic.template import Template, current
 from pgm_jax._src.numerics import wide_range
 from pgm_jax._src.numerics.arrays import masked
+from pgm_jax._src.numerics.compiling import compiled
 from pgm_jax._src.numerics.sharding import Split, on_shards, split_of
 
 
@@ -79,9 +77,6 @@ class SequenceBelief(Belief):
     @property
     def lengths(self) -> Array | None:
         return self.evidence.lengths
-
-    def without_padding(self, ask: Callable[[Belief], Any]) -> Any:
-        return jax.tree.map(lambda array: steps_only(array, np.asarray(self.lengths)), ask(self))
 
     def probs(self, names: tuple[str, ...]) -> Array:
         return self._table(names, _probs)
@@ -162,7 +157,7 @@ def batch_first(array: Array, batch_shape: tuple[int, ...]) -> Array:
     return array.swapaxes(0, 1).reshape(*batch_shape, len(array), *array.shape[2:])
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
+@compiled(1, 2, 3, 4)
 def _answer(
     belief: SequenceBelief,
     split: Split | None,

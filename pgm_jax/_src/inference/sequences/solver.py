@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import functools
 import math
 import operator
 from collections.abc import Callable
@@ -30,6 +29,7 @@ from pgm_jax._src.messages import listed
 from pgm_jax._src.model.base import Model
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.numerics.arrays import concrete, masked
+from pgm_jax._src.numerics.compiling import compiled
 
 
 class Pass(NamedTuple):
@@ -127,6 +127,9 @@ class SequenceSolver(Solver[DynamicNetwork]):
         if not isinstance(model, DynamicNetwork):
             name = type(self).__name__
             raise ValueError(f"{name} is for a DynamicNetwork, not a {type(model).__name__}.")
+
+    def gains_from_padding(self, model: DynamicNetwork) -> bool:
+        return True
 
     def _solve(self, model: DynamicNetwork, evidence: Evidence, query: Query, key: Key) -> Solution:
         if query.task is Task.SAMPLE:
@@ -233,7 +236,7 @@ def _possible(steps: Steps, log_partition: Array) -> tuple[Array, Array]:
     return log_partition, jnp.isfinite(log_partition)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(0)
 def _answer(
     query: Query,
     solver: SequenceSolver,
@@ -290,7 +293,7 @@ def _filter(
     return summary._replace(state=unflattened(end, shape))
 
 
-@functools.partial(jax.jit, static_argnums=4)
+@compiled(4)
 def _sample(
     solver: SequenceSolver | None,
     model: DynamicNetwork,

@@ -1,6 +1,7 @@
 """From padded or ragged sequences to `Evidence`."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +21,9 @@ from pgm_jax._src.data.sequence_column import split_off_sequences
 from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.data.variables import Discrete, Names, event_of, name_of, names_of
 from pgm_jax._src.model.dynamic.batches import from_pieces, from_runs, pieces_of
-from pgm_jax._src.numerics.arrays import as_int32, concrete
+from pgm_jax._src.numerics.arrays import as_int32, concrete, to_jax
+from pgm_jax._src.numerics.compiling import compiled
+from pgm_jax._src.numerics.host import broadcast_to, in_numpy, is_on_host, library_of
 
 
 def encode_sequences(
@@ -136,9 +139,9 @@ def _whole(evidence: Evidence) -> Evidence:
     """Sequences that fill the time axis. Evidence that has none is one step, or is empty."""
     if evidence.index_array.ndim == 1:
         steps = 1 if evidence.keys() or evidence.log_likelihood else 0
-        evidence = jax.tree.map(lambda a: jnp.broadcast_to(a, (steps, *a.shape)), evidence)
+        evidence = jax.tree.map(lambda a: broadcast_to(a, (steps, *a.shape)), evidence)
     *batch, time, _ = evidence.index_array.shape
-    lengths = jnp.asarray(np.full(batch, time, np.int32))
+    lengths = to_jax(np.full(batch, time, np.int32))
     return dataclasses.replace(evidence, _ok=None, lengths=lengths).with_labels(evidence.row_labels)
 
 
@@ -208,17 +211,23 @@ def _padded(evidence: Evidence, lengths: Any) -> Evidence:
             raise ValueError("Traced lengths need values with a time axis.")
         leading = (int(lengths.max(initial=0)),)
     batch = _batch_of(leading, lengths)
-    return _blanked(evidence, jnp.broadcast_to(as_int32(lengths), batch), leading[-1])
+    lengths = broadcast_to(as_int32(lengths), batch)
+    if is_on_host((evidence, lengths)):
+        return in_numpy(functools.partial(_blanked, time=leading[-1]), evidence, lengths)
+    return _blanked_on_device(evidence, lengths, leading[-1])
 
 
-@jax.jit(static_argnums=2)
 def _blanked(evidence: Evidence, lengths: Array, time: int) -> Evidence:
-    active, rank = jnp.arange(time) < lengths[..., None], evidence.index_array.ndim - 1
+    xp, rank = library_of(lengths), evidence.index_array.ndim - 1
+    active = xp.arange(time) < lengths[..., None]
 
     def blanked(array: Array, blank: float) -> Array:
-        return jnp.where(active.reshape(*active.shape, *(1,) * (array.ndim - rank)), array, blank)
+        return xp.where(active.reshape(*active.shape, *(1,) * (array.ndim - rank)), array, blank)
 
     return evidence.mapped(blanked, _ok=None, lengths=lengths)
+
+
+_blanked_on_device = compiled(2)(_blanked)
 
 
 def _promised(evidence: Evidence, observed: Names | bool) -> Evidence:
