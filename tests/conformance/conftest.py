@@ -46,13 +46,14 @@ def case(request):
 def solver(request, monkeypatch):
     """Small models would otherwise never reach the paths that large ones take.
 
-    These three thresholds are the only private names that the conformance suite uses.
+    These four thresholds are the only private names that the conformance suite uses.
     """
     if request.param != "default":
         monkeypatch.setattr("pgm_jax._src.engines.contraction.program._LOAD", 8)
     if request.param == "dense steps":
         monkeypatch.setattr("pgm_jax._src.structure.contraction.circuit.DENSE_STEP", -2)
         monkeypatch.setattr("pgm_jax._src.structure.contraction.circuit._DENSE_ENTRY", 0.4)
+        monkeypatch.setattr("pgm_jax._src.engines.contraction.kernel_plan._FEW_TERMS", 0)
     return SOLVERS[request.param]
 
 

@@ -17,8 +17,7 @@ from pgm_jax._src.data.variables import Discrete, Real, Variable, names_of, shap
 from pgm_jax._src.lowering.query import Tables
 from pgm_jax._src.messages import listed
 from pgm_jax._src.numerics import wide_range
-from pgm_jax._src.numerics.compiling import compiled
-from pgm_jax._src.numerics.host import in_numpy, is_on_host, library_of
+from pgm_jax._src.numerics.host import library_of, numpy_or_compiled, without_compiling
 from pgm_jax._src.numerics.semiring import logsumexp
 from pgm_jax._src.numerics.weights import weighted_means
 
@@ -118,15 +117,14 @@ class Marginals(Belief):
         return Marginals(layout, self.values[..., np.r_[np.zeros(0, int), *places]])
 
     def mean(self, name: str) -> Array:
-        return self.expectation(lambda state: state, (name,))
+        return without_compiling(lambda probs: state_moments(probs)[0], self.probs((name,)))
 
     def cov(self, name: str, *others: str) -> Array:
         if others:
             raise ValueError(
                 f"A joint covariance is of Real variables, not {listed([name, *others])}."
             )
-        probs = self.probs((name,))
-        return jnp.sum(probs * (jnp.arange(probs.shape[-1]) - self.mean(name)[..., None]) ** 2, -1)
+        return without_compiling(lambda probs: state_moments(probs)[1], self.probs((name,)))
 
     def expectation(self, f: Callable[..., Any], names: tuple[str, ...]) -> Any:
         if not names:
@@ -182,6 +180,13 @@ class MixedBelief(Belief):
         return names
 
 
+def state_moments(probs: Array) -> tuple[Array, Array]:
+    """The mean and the variance of the state index, under tables along the last axis."""
+    states = library_of(probs).arange(probs.shape[-1], dtype=probs.dtype)
+    mean = (probs * states).sum(-1)
+    return mean, (probs * (states - mean[..., None]) ** 2).sum(-1)
+
+
 def tables_of(belief: Marginals | MixedBelief) -> Marginals:
     """The tables of the Discrete variables in the belief about a network."""
     return belief if isinstance(belief, Marginals) else belief.marginals
@@ -195,14 +200,6 @@ def table_expectation(probs: Array, rank: int, f: Callable[..., Any]) -> Any:
     return weighted_means(probs.reshape(*leading, math.prod(shape)), values)
 
 
+@numpy_or_compiled(1, 2)
 def _read(marginals: Marginals, names: tuple[str, ...], convert: Callable[[Array], Array]) -> Array:
-    if is_on_host(marginals):
-        return in_numpy(lambda own: convert(own.table(names)), marginals)
-    return _read_on_device(marginals, names, convert)
-
-
-@compiled(1, 2)
-def _read_on_device(
-    marginals: Marginals, names: tuple[str, ...], convert: Callable[[Array], Array]
-) -> Array:
     return convert(marginals.table(names))

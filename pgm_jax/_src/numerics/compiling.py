@@ -15,7 +15,7 @@ import jax
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_MOST_KEPT = 128
+_MOST_KEPT = 64
 
 _functions: list[Any] = []
 _traces = itertools.count(1)

@@ -3,8 +3,9 @@
 Code that serves both takes its functions from `library_of` its arrays.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from jax import lax
 
 from pgm_jax._src.numerics import device
 from pgm_jax._src.numerics.arrays import is_eager
+from pgm_jax._src.numerics.compiling import F, compiled
 from pgm_jax._src.structure.hardware import CPU
 
 
@@ -43,6 +45,24 @@ def in_numpy(f: Callable[..., Any], *trees: Any) -> Any:
 def without_compiling(f: Callable[..., Any], *trees: Any) -> Any:
     """`f(*trees)`, in NumPy if it can be."""
     return in_numpy(f, *trees) if is_on_host(trees) else f(*trees)
+
+
+def numpy_or_compiled(*static: int) -> Callable[[F], F]:
+    """`compiled`, but in NumPy for arrays on the host. The static arguments come last."""
+
+    def decorate(f: F) -> F:
+        on_device = compiled(*static)(f)
+
+        @functools.wraps(f)
+        def either(*arguments: Any) -> Any:
+            count = len(arguments) - len(static)
+            if not is_on_host(arguments[:count]):
+                return on_device(*arguments)
+            return in_numpy(lambda *arrays: f(*arrays, *arguments[count:]), *arguments[:count])
+
+        return cast(F, either)
+
+    return decorate
 
 
 def broadcast_to(array: Any, shape: tuple[int, ...]) -> Any:

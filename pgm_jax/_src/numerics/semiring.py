@@ -4,29 +4,31 @@ import functools
 from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array
+
+from pgm_jax._src.numerics.host import constant, library_of
 
 Axes = int | Sequence[int] | None
 
 
 def finite_or_zero(x: Array) -> Array:
     """`x` as a shift that may be subtracted: a constant, and 0 in place of -inf."""
-    x = lax.stop_gradient(x)
-    return jnp.where(x == -jnp.inf, 0, x)
+    x = constant(x)
+    return library_of(x).where(x == -jnp.inf, 0, x)
 
 
 def safe_log(x: Array) -> Array:
     """`log(x)`, whose derivative at 0 is 0."""
-    zero = x == 0
-    return jnp.where(zero, -jnp.inf, jnp.log(jnp.where(zero, 1, x)))
+    xp, zero = library_of(x), x == 0
+    return xp.where(zero, -jnp.inf, xp.log(xp.where(zero, 1, x)))
 
 
 def logsumexp(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
     """`log(sum(exp(x)))`. A slice that is all -inf gives -inf, with zero gradient."""
-    shift = finite_or_zero(jnp.max(x, axis, keepdims=True))
-    total = safe_log(jnp.sum(jnp.exp(x - shift), axis, keepdims=True)) + shift
-    return total if keepdims else jnp.squeeze(total, axis)
+    xp = library_of(x)
+    shift = finite_or_zero(xp.max(x, axis, keepdims=True))
+    total = safe_log(xp.sum(xp.exp(x - shift), axis, keepdims=True)) + shift
+    return total if keepdims else xp.squeeze(total, axis)
 
 
 def logaddexp(*terms: Array) -> Array:

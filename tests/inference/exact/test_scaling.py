@@ -89,10 +89,10 @@ def test_compiled_code_does_not_pile_up(monkeypatch):
     jax.clear_caches()
     gc.collect()
     before = len(backend.live_executables())
-    for size in range(2, 14):
+    for size in range(2, 16):
         pgm.log_prob(pgm.BayesianNetwork([pgm.Table(pgm.Discrete("a", size))]), {"a": 0}, solver)
     gc.collect()
-    assert 0 < len(backend.live_executables()) - before <= 4
+    assert len(backend.live_executables()) - before <= 4
 
 
 def loss(model, rows):

@@ -76,7 +76,7 @@ def is_tables_alone(model: Network) -> bool:
     """Whether NumPy can lower it."""
     if model.schema.plated:
         return False
-    return not isinstance(model, BayesianNetwork) or not (model.stacks or model.inputs)
+    return not isinstance(model, BayesianNetwork) or not (model.structure.groups or model.inputs)
 
 
 def has_row_factors(model: Network) -> bool:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool
 
 from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import PREVIOUS, Discrete, Variable, repeated
-from pgm_jax._src.inference.beliefs import Belief
+from pgm_jax._src.inference.beliefs import Belief, state_moments
 from pgm_jax._src.inference.sequences.state import FilterState, flattened
 from pgm_jax._src.lowering.query import When
 from pgm_jax._src.lowering.sequences.steps import Steps, steps_of
@@ -21,6 +21,7 @@ from pgm_jax._src.model.dynamic.template import Template, current
 from pgm_jax._src.numerics import wide_range
 from pgm_jax._src.numerics.arrays import masked
 from pgm_jax._src.numerics.compiling import compiled
+from pgm_jax._src.numerics.host import without_compiling
 from pgm_jax._src.numerics.sharding import Split, on_shards, split_of
 
 
@@ -134,9 +135,7 @@ class SequenceBelief(Belief):
             )
             square = (*moment.shape[: -2 * rank], variable.size, variable.size)
             return moment.reshape(square) if order and rank > 1 else moment
-        probs, states = self.probs((name,)), jnp.arange(variable.cardinality)
-        mean = jnp.sum(probs * states, -1)
-        return jnp.sum(probs * (states - mean[..., None]) ** 2, -1) if order else mean
+        return without_compiling(lambda probs: state_moments(probs)[order], self.probs((name,)))
 
 
 def check_names(template: Template, names: tuple[str, ...]) -> None:

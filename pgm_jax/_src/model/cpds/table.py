@@ -17,6 +17,7 @@ from pgm_jax._src.errors import caller
 from pgm_jax._src.model import zeros
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.numerics.arrays import aligned, as_float, concrete
+from pgm_jax._src.numerics.host import library_of, numpy_or_compiled
 from pgm_jax._src.numerics.leaves import LogLeaf
 from pgm_jax._src.static import Mask
 
@@ -123,12 +124,13 @@ class Table(CPD):
         return {"probs": self.leaf, "logits": self.leaf}
 
 
-_log_probs = jax.jit(zeros.normalized_rows)
+_log_probs = numpy_or_compiled()(zeros.normalized_rows)
 
 
-@jax.jit
+@numpy_or_compiled()
 def _probs(leaf: LogLeaf, support: Array | None) -> Array:
-    return jnp.exp(zeros.normalized_rows(leaf, support)) + zeros.leaf_slack(leaf)
+    logs = zeros.normalized_rows(leaf, support)
+    return library_of(logs).exp(logs) + zeros.leaf_slack(leaf)
 
 
 def _by_rows(

@@ -1,7 +1,6 @@
 """From padded or ragged sequences to `Evidence`."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -22,8 +21,7 @@ from pgm_jax._src.data.states import MISSING
 from pgm_jax._src.data.variables import Discrete, Names, event_of, name_of, names_of
 from pgm_jax._src.model.dynamic.batches import from_pieces, from_runs, pieces_of
 from pgm_jax._src.numerics.arrays import as_int32, concrete, to_jax
-from pgm_jax._src.numerics.compiling import compiled
-from pgm_jax._src.numerics.host import broadcast_to, in_numpy, is_on_host, library_of
+from pgm_jax._src.numerics.host import broadcast_to, library_of, numpy_or_compiled
 
 
 def encode_sequences(
@@ -211,12 +209,10 @@ def _padded(evidence: Evidence, lengths: Any) -> Evidence:
             raise ValueError("Traced lengths need values with a time axis.")
         leading = (int(lengths.max(initial=0)),)
     batch = _batch_of(leading, lengths)
-    lengths = broadcast_to(as_int32(lengths), batch)
-    if is_on_host((evidence, lengths)):
-        return in_numpy(functools.partial(_blanked, time=leading[-1]), evidence, lengths)
-    return _blanked_on_device(evidence, lengths, leading[-1])
+    return _blanked(evidence, broadcast_to(as_int32(lengths), batch), leading[-1])
 
 
+@numpy_or_compiled(2)
 def _blanked(evidence: Evidence, lengths: Array, time: int) -> Evidence:
     xp, rank = library_of(lengths), evidence.index_array.ndim - 1
     active = xp.arange(time) < lengths[..., None]
@@ -225,9 +221,6 @@ def _blanked(evidence: Evidence, lengths: Array, time: int) -> Evidence:
         return xp.where(active.reshape(*active.shape, *(1,) * (array.ndim - rank)), array, blank)
 
     return evidence.mapped(blanked, _ok=None, lengths=lengths)
-
-
-_blanked_on_device = compiled(2)(_blanked)
 
 
 def _promised(evidence: Evidence, observed: Names | bool) -> Evidence:
