@@ -11,7 +11,12 @@
 #include <limits>
 #include <type_traits>
 
+// With sanitizers, forced inlining would make the build take minutes.
+#ifdef __SANITIZE_ADDRESS__
+#define INLINE inline
+#else
 #define INLINE inline __attribute__((always_inline))
+#endif
 #define NOINLINE __attribute__((noinline))
 
 namespace pgm {
