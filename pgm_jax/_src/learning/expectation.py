@@ -1,6 +1,5 @@
 """The E-step of a network: expected statistics, read off the gradient of the log-partition."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 
@@ -66,7 +65,7 @@ def expected(
 
 def _by_gradient(summed: Callable, lowered: Lowered, rows: Evidence, weights: Array) -> Flows:
     def log_partition(log_values: Array, row_values: Array) -> Array:
-        moved = dataclasses.replace(lowered, log_values=log_values, row_values=row_values)
+        moved = lowered.with_values(log_values, row_values)
         return summed(moved, rows)
 
     factors = lowered.log_values, lowered.row_values

@@ -27,6 +27,14 @@ class Lowered(eqx.Module):
     slack: Float[Array, " entries"]
     open_zeros: Array
     row_values: Float[Array, "*batch row_entries"]
+    unnormalized: Array | None = None
+    """If the entries are just a packed leaf of tables normalised, that leaf, for the CPU kernel."""
+    spans: tuple[tuple[int, int, int], ...] = eqx.field(static=True, default=())
+    """The rows of those tables, as `Layout.spans` has them."""
+
+    def with_values(self, log_values: Array, row_values: Array) -> "Lowered":
+        """The same factors with other numbers in them."""
+        return Lowered(self.graph, log_values, self.slack, self.open_zeros, row_values)
 
     @property
     def entries(self) -> Float[Array, " entries"]:

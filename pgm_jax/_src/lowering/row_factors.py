@@ -229,9 +229,11 @@ def lowered_with(
     more = (0, sum(part.size for part in entries))
     logs = network.structure.layout.log_probs(tables)
     marked = zeros.leaf_slack(tables), zeros.open_zeros(tables)
-    if entries:
-        logs, marked = jnp.concatenate([logs, *entries]), [jnp.pad(part, more) for part in marked]
-    return lowered.Lowered(graph, logs, marked[0], marked[1], row_values)
+    if not entries:
+        packed = network.table_array, network.structure.layout.spans
+        return lowered.Lowered(graph, logs, *marked, row_values, *packed)
+    slack, open_zeros = (jnp.pad(part, more) for part in marked)
+    return lowered.Lowered(graph, jnp.concatenate([logs, *entries]), slack, open_zeros, row_values)
 
 
 def _factor(cpd: Any, value: Array, parents: Parents) -> Array:

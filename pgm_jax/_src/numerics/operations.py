@@ -46,8 +46,8 @@ class Operation(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def shared(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The places of the arguments, and of the results, that have no axis of rows."""
+    def shared(self) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+        """The places of the arguments and the results that have no rows. None if none has any."""
 
     def jvp(self, primals: Arrays, tangents: Sequence[Array | None]) -> tuple[Arrays, Arrays]:
         """The results and their tangents. An argument that does not move has None."""
@@ -111,7 +111,7 @@ def _batch(axis: Any, arrays: Arrays, dims: Sequence[int | None], *, operation: 
     if all(dim is None for dim in dims):
         results = operation(*arrays)
         return results, [None] * len(results)
-    size, (shared, shared_results) = axis.size, operation.shared
+    size, (shared, shared_results) = axis.size, operation.shared or ((), ())
     arrays = [a if d is None else jnp.moveaxis(a, d, 0) for a, d in zip(arrays, dims, strict=True)]
     batched = {place: arrays[place] for place, dim in enumerate(dims) if dim is not None}
 
@@ -119,7 +119,8 @@ def _batch(axis: Any, arrays: Arrays, dims: Sequence[int | None], *, operation: 
         return list(f(*(own.get(place, array) for place, array in enumerate(arrays))))
 
     one_by_one = bool(shared_results) or not batched.keys().isdisjoint(shared)
-    if any(map(_is_spread, arrays)) or (one_by_one and not operation.uses_kernel):
+    by_jax = operation.shared is None or any(map(_is_spread, arrays))
+    if by_jax or (one_by_one and not operation.uses_kernel):
         results = jax.vmap(lambda own: one(operation.in_jax, own))(batched)
     elif one_by_one:
         results = lax.map(lambda own: one(operation, own), batched)

@@ -21,6 +21,7 @@ from pgm_jax._src.engines.contraction.problem import ContractionProblem
 from pgm_jax._src.engines.contraction.program import Program
 from pgm_jax._src.engines.interface import Answer, Job, Plan
 from pgm_jax._src.engines.kernel.sums import sums
+from pgm_jax._src.engines.kernel.tables import entries_of
 from pgm_jax._src.lowering.lowered import Lowered
 from pgm_jax._src.lowering.query import Key, Query, Tables, Task, WantedNames, tables
 from pgm_jax._src.numerics import device
@@ -185,9 +186,12 @@ def _only_total(total: Array, layout: Tables | None) -> Answer:
     return Answer(total, total > -jnp.inf, layout and total[..., None][..., :0])
 
 
-def _flat(lowered: Lowered, indices: Array) -> tuple[Array, Array, Array]:
+def _flat(program: Program, lowered: Lowered, indices: Array) -> tuple[Array, Array, Array]:
     """The arguments of a task, with the batch as one axis of rows."""
-    batch, entries = indices.shape[:-1], lowered.entries
+    batch, entries = (
+        indices.shape[:-1],
+        entries_of(lowered) if program.on_kernel else lowered.entries,
+    )
     xp = library_of(entries, indices, lowered.row_values)
     row_values = xp.broadcast_to(lowered.row_values, (*batch, lowered.graph.row_size))
     indices, row_values = (x.reshape(math.prod(batch), x.shape[-1]) for x in (indices, row_values))
@@ -197,7 +201,7 @@ def _flat(lowered: Lowered, indices: Array) -> tuple[Array, Array, Array]:
 
 def _sums(program: Program, outputs: tuple[int, ...], lowered: Lowered, indices: Array) -> Answer:
     batch = indices.shape[:-1]
-    total, values = sums(Contraction(program, outputs), *_flat(lowered, indices))
+    total, values = sums(Contraction(program, outputs), *_flat(program, lowered, indices))
     total = total.reshape(batch)
     return Answer(total, total > -jnp.inf, values.reshape(*batch, values.shape[-1]))
 
@@ -206,7 +210,7 @@ def _mode(
     program: Program, options: Options, schema: Schema, lowered: Lowered, indices: Array
 ) -> Answer:
     problem, chosen, best = program.problem, program.chosen, Best(Contraction(program))
-    arrays = [constant(array) for array in _flat(lowered, indices)]
+    arrays = [constant(array) for array in _flat(program, lowered, indices)]
     score, states = (best if program.on_kernel else best.in_jax)(*arrays)
     score, states = score.reshape(indices.shape[:-1]), states.reshape(indices.shape)
     if library_of(score) is np:
@@ -233,7 +237,7 @@ def _draws(
     program: Program, shape: tuple[int, ...], lowered: Lowered, indices: Array, key: PRNGKeyArray
 ) -> Answer:
     count, batch = math.prod(shape), indices.shape[:-1]
-    arrays = [constant(array) for array in _flat(lowered, indices)]
+    arrays = [constant(array) for array in _flat(program, lowered, indices)]
     if program.on_kernel:
         xp = library_of(*arrays)
         numbers = xp.arange(math.prod(batch), dtype=np.uint32)[:, None] * np.arange(

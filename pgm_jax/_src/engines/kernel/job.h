@@ -87,26 +87,24 @@ class Scratch {
   template <class T>
   T* reserve(int64_t count) {
     constexpr size_t LINE = 64, HUGE_PAGE = 1 << 21;
-    size_t bytes = count * sizeof(T) + 1;
+    const size_t bytes = count * sizeof(T) + 1;
     if (bytes > bytes_) {
       const size_t unit = bytes < 2 * HUGE_PAGE ? LINE : HUGE_PAGE;
-      bytes = (bytes + unit - 1) / unit * unit, bytes_ = 0;
-      memory_.reset();
-      memory_.reset(std::aligned_alloc(unit, bytes));
-      if (!memory_) throw std::bad_alloc();
+      size_t room = bytes + unit - 1;
+      bytes_ = 0, memory_.reset();
+      memory_.reset(new char[room]);
+      start_ = memory_.get(), bytes_ = bytes;
+      std::align(unit, bytes, start_, room);
 #ifdef MADV_HUGEPAGE
-      if (unit == HUGE_PAGE) madvise(memory_.get(), bytes, MADV_HUGEPAGE);
+      if (unit == HUGE_PAGE) madvise(start_, bytes, MADV_HUGEPAGE);
 #endif
-      bytes_ = bytes;
     }
-    return static_cast<T*>(memory_.get());
+    return static_cast<T*>(start_);
   }
 
  private:
-  struct Free {
-    void operator()(void* memory) const { std::free(memory); }
-  };
-  std::unique_ptr<void, Free> memory_;
+  std::unique_ptr<char[]> memory_;
+  void* start_ = nullptr;
   size_t bytes_ = 0;
 };
 

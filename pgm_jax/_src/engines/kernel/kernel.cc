@@ -6,6 +6,7 @@
 
 #include "chain.h"
 #include "contraction.h"
+#include "tables.h"
 #include "xla/ffi/api/ffi.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
@@ -14,10 +15,11 @@ namespace {
 
 namespace ffi = xla::ffi;
 
-// This is added to a task for a chain.
-constexpr int32_t OF_CHAIN = 8;
+// The first is a task of its own, and the second is added to a task for a chain.
+constexpr int32_t NORMALIZE = 7, OF_CHAIN = 8;
 
 std::unique_ptr<pgm::Job> job_for(int32_t task, pgm::Span<pgm::Buffer> buffers, int threads) {
+  if (task == NORMALIZE) return std::make_unique<pgm::Normalizing>(buffers);
   if (task >= OF_CHAIN) return std::make_unique<pgm::Chains>(pgm::Task(task - OF_CHAIN), buffers, threads);
   return std::make_unique<pgm::Contraction>(pgm::Task(task), buffers, threads);
 }
@@ -49,6 +51,7 @@ struct Running {
 ffi::Future run_for_xla(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
                         int32_t task) {
   std::vector<pgm::Buffer> buffers;
+  buffers.reserve(arguments.size() + results.size());
   auto add = [&](const ffi::AnyBuffer& array) {
     buffers.push_back({array.untyped_data(), int64_t(array.element_count()),
                        int64_t(ffi::ByteWidth(array.element_type()))});

@@ -24,6 +24,9 @@ Shapes = Sequence[tuple[tuple[int, ...], Any]]
 SUMS, TANGENTS, GRADIENT, BEST, DRAWS = range(5)
 """The tasks, as arguments.h has them, which lists the arrays of each."""
 
+NORMALIZE = 7
+"""The task of tables.h."""
+
 OF_CHAIN = 8
 """Added to a task, for a chain in place of a contraction."""
 

@@ -17,8 +17,9 @@ class Passes {
 
   // Exponentiates the shared tables.
   NOINLINE void prepare() {
-    using Block = typename Number::template WithLanes<N == 1 ? 8 : N>;
-    constexpr int B = Block::LANES;
+    // One exponential is a long chain of steps that wait for each other, so several go together.
+    constexpr int B = REGISTER_BYTES / 2;
+    using Block = typename Number::template WithLanes<B>;
     shared = shared_memory_.reserve<Scalar>(plan.shared_slots);
     states.resize(plan.columns * int64_t(N));
     if (call.task == GRADIENT) own_peaks.resize(plan.leaves);
