@@ -4,6 +4,9 @@ import pathlib
 import subprocess
 import sys
 
+import pytest
+
+import pgm_jax as pgm
 from docs import reference
 
 HERE = pathlib.Path(__file__).resolve().parent
@@ -31,7 +34,7 @@ def test_importing_loads_nothing_slow_and_changes_no_setting():
     script = """
 import sys, jax, equinox, optax
 before, settings = set(sys.modules), dict(jax.config.values)
-import pgm_jax
+from pgm_jax import *
 assert settings == dict(jax.config.values)
 assert not jax.live_arrays()
 print(*{name.partition(".")[0] for name in set(sys.modules) - before})
@@ -40,3 +43,12 @@ print(*{name.partition(".")[0] for name in set(sys.modules) - before})
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert set(loaded.stdout.split()) - sys.stdlib_module_names <= {"pgm_jax", "jax"}
+
+
+def test_every_name_is_listed_before_it_is_loaded():
+    script = "import sys, pgm_jax; print(*dir(pgm_jax)); assert 'jax' not in sys.modules"
+    assert set(pgm.__all__) <= set(
+        subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    )
+    with pytest.raises(AttributeError, match="module 'pgm_jax' has no attribute 'inferr'"):
+        pgm.inferr  # noqa: B018

@@ -4,6 +4,8 @@ import json
 import math
 import pathlib
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -283,3 +285,27 @@ def test_plot(run):
 def test_help(run):
     assert "predict" in run("--help")
     assert "--evidence NAME=VALUE" in run("query --help")
+
+
+def _imported_by(*words):
+    """The exit status of the command in a process of its own, and the modules that it loads."""
+    command = [sys.executable, "-X", "importtime", "-m", "pgm_jax", *words]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    return done.returncode, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+@pytest.mark.parametrize(
+    ("words", "status"), [("--help", 0), ("query --help", 0), ("--version", 0), ("query", 2)]
+)
+def test_help_and_bad_usage_load_no_jax(words, status):
+    found, modules = _imported_by(*words.split())
+    assert found == status
+    assert "argparse" in modules
+    assert not modules & {"jax", "numpy"}
+
+
+def test_a_query_loads_neither_learning_nor_samplers():
+    status, modules = _imported_by("query", "asia")
+    assert status == 0
+    assert "jax" in modules
+    assert not modules & {"optax", "pgm_jax._src.learning", "pgm_jax._src.inference.sampling"}

@@ -12,7 +12,8 @@ import numpy as np
 import pgm_jax as pgm
 from pgm_jax._src.atomic import check_replaceable
 from pgm_jax._src.cli.arguments import data_chunks, model_from, whole_data
-from pgm_jax._src.cli.output import report, write_model
+from pgm_jax._src.cli.output import write_model
+from pgm_jax._src.cli.reporting import report
 from pgm_jax._src.cli.solvers import key_from, solver_from
 from pgm_jax._src.learning.closed_form import without_empty_rows
 from pgm_jax._src.learning.dataset import Dataset

@@ -1,16 +1,15 @@
-"""The arguments of the `pgm-jax` command."""
+"""The arguments of the `pgm-jax` command. JAX is loaded only once they have been accepted."""
 
 import argparse
+import gc
+import importlib
 import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-import jax
-
-from pgm_jax._src.cli import convert, fit, info, plot, predict, query, sample
-from pgm_jax._src.cli.output import report
+from pgm_jax._src.cli.reporting import report
 from pgm_jax._src.cli.solver_names import SOLVERS
 
 _BAD_USAGE, _FAILED, _INTERRUPTED, _PIPE_CLOSED = 2, 1, 130, 141
@@ -27,9 +26,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     options = _parser().parse_args(argv)
     try:
+        run = _load(options.command, owns_process=argv is None)
+        import jax
+
         with warnings.catch_warnings(), jax.enable_x64(not options.float32):
             warnings.showwarning = lambda message, *_, **__: report("warning", str(message))
-            options.run(options)
+            run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more on its way out, and would complain again.
@@ -49,6 +51,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _load(command: str, owns_process: bool) -> Callable[[argparse.Namespace], None]:
+    """Import the module of a command, and JAX with it."""
+    # What imports create lives as long as the process, so searching it for garbage is wasted time.
+    if owns_process:
+        gc.disable()
+    module = importlib.import_module(f"pgm_jax._src.cli.{command}")
+    if owns_process:
+        gc.freeze()
+        gc.enable()
+    return module.run
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="pgm-jax",
@@ -58,28 +72,23 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(
-        name: str, run: Callable[[argparse.Namespace], None], summary: str, *groups: str
-    ) -> argparse.ArgumentParser:
+    def command(name: str, summary: str, *groups: str) -> argparse.ArgumentParser:
         added = commands.add_parser(
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
         )
-        added.set_defaults(run=run)
         _add_shared(added, groups)
         return added
 
-    command("info", info.run, "describe a model and what exact inference costs", "json", "memory")
+    command("info", "describe a model and what exact inference costs", "json", "memory")
 
     summary = "print marginals, or the mode"
-    add = command(
-        "query", query.run, summary, "evidence", "query", "json", "solver", "encodings"
-    ).add_argument
+    add = command("query", summary, "evidence", "query", "json", "solver", "encodings").add_argument
     add("--mode", action="store_true", help="the most probable assignment; with -q, of those alone")
     add("--evidence-file", metavar="FILE", help="a UAI .evid file, or a CSV file of one row")
     add("--uai", choices=["PR", "MAR", "MAP", "MPE", "MMAP"], help="print a UAI result file")
 
     summary = "learn the parameters from a CSV file"
-    add = command("fit", fit.run, summary, "data", "solver", "encodings").add_argument
+    add = command("fit", summary, "data", "solver", "encodings").add_argument
     add("-o", "--output", required=True, metavar="OUT", help="the file for the fitted model")
     add(
         "--method",
@@ -91,21 +100,17 @@ def _parser() -> argparse.ArgumentParser:
     add("--steps", type=_positive, help="the most steps of em or gradient")
     add("--restarts", type=_positive, help="the number of starting points of em")
 
-    add = command(
-        "sample", sample.run, "draw rows as CSV", "evidence", "csv", "solver"
-    ).add_argument
+    add = command("sample", "draw rows as CSV", "evidence", "csv", "solver").add_argument
     add("-n", "--count", type=_positive, default=10, help="the number of draws (default: 10)")
     add("--length", type=_positive, help="the steps of each sequence, for a dynamic network")
 
     summary = "write posteriors for each row of a CSV file"
-    command("predict", predict.run, summary, "data", "query", "csv", "solver", "encodings")
+    command("predict", summary, "data", "query", "csv", "solver", "encodings")
 
-    add = command("convert", convert.run, "write a model in another format").add_argument
+    add = command("convert", "write a model in another format").add_argument
     add("output", metavar="OUT", help="the new file, whose extension gives its format")
 
-    add = command(
-        "plot", plot.run, "draw a model, with its posterior", "evidence", "solver"
-    ).add_argument
+    add = command("plot", "draw a model, with its posterior", "evidence", "solver").add_argument
     add("-o", "--output", metavar="OUT", help="a .png, .svg, .pdf or .dot file; default: print DOT")
     add("--marginals", action="store_true", help="show bars even with no evidence")
     add("--junction-tree", action="store_true", help="draw the cliques, and not the network")

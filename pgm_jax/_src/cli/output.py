@@ -13,26 +13,10 @@ from typing import Any, TextIO
 
 import pgm_jax as pgm
 from pgm_jax._src.atomic import replacing
-from pgm_jax._src.cli.solver_names import SOLVERS
-from pgm_jax._src.messages import printable
 from pgm_jax._src.model.base import Model
 from pgm_jax._src.printing import Cell, Sheet
 
 _FORMULA = re.compile(r"[=@\t\r].|[-+](?![0-9.]++(?:[eE][-+]?[0-9]++)?\Z).", re.DOTALL)
-_METHODS = {"ClosedForm": "closed-form", "EM": "em", "Gradient": "gradient"}
-_KEYWORD = re.compile(r"\b(encoding|decimal|format)='([^']*)'")
-_SOLVER = re.compile(r"\b(?:solver=)?(?:pgm\.)?([A-Z]\w+)\(\)")
-
-
-def report(kind: str, message: str) -> None:
-    """One line on standard error. Advice about a keyword becomes advice about its option."""
-    line = _KEYWORD.sub(r"--\1 \2", message)
-    flags = {kind: f"--solver {name}" for name, (kind, *_) in SOLVERS.items()}
-    flags |= {kind: f"--method {name}" for kind, name in _METHODS.items()}
-    line = _SOLVER.sub(lambda match: flags.get(match[1], match[0]), line)
-    line = line.replace("own encoding.", "own encoding: --model-encoding and --data-encoding.")
-    line = printable(line.replace("\n", " "))
-    print(f"pgm-jax: {kind}: {line}", file=sys.stderr)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 
 import pgm_jax as pgm
 from pgm_jax._src.cli.arguments import data_chunks, model_from, query_from
-from pgm_jax._src.cli.output import as_text, report, write_csv
+from pgm_jax._src.cli.output import as_text, write_csv
+from pgm_jax._src.cli.reporting import report
 from pgm_jax._src.cli.solvers import key_from, solver_from
 from pgm_jax._src.cli.summaries import (
     Named,

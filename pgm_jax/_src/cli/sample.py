@@ -8,7 +8,8 @@ import numpy as np
 
 import pgm_jax as pgm
 from pgm_jax._src.cli.arguments import chunk_rows, evidence_from, model_from
-from pgm_jax._src.cli.output import report, write_csv
+from pgm_jax._src.cli.output import write_csv
+from pgm_jax._src.cli.reporting import report
 from pgm_jax._src.cli.solvers import check_possible, key_from, solver_from
 from pgm_jax._src.cli.summaries import number_columns, state_column, values
 from pgm_jax._src.data.sequence_column import SEQUENCE

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 import pgm_jax as pgm
-from pgm_jax._src.cli.output import report
+from pgm_jax._src.cli.reporting import report
 from pgm_jax._src.cli.solver_names import SOLVERS
 from pgm_jax._src.messages import listed
 
