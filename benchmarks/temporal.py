@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from hmmlearn.hmm import CategoricalHMM
 from measuring import Timing, figure, machine, publish, table, timed
+from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 import pgm_jax as pgm
 
@@ -122,6 +123,54 @@ def kalman_row(case: Case, other: Timing) -> list[Any]:
     return [shown(found), shown(other), other.warm / found.warm, difference(*moments)]
 
 
+@jax.jit
+@jax.value_and_grad
+def score(model: pgm.DynamicNetwork, y: jax.Array) -> jax.Array:
+    return pgm.log_prob(model, {"y": y}).sum()
+
+
+def statsmodels(case: Case, y: np.ndarray) -> Any:
+    """Its smoother's results for one sequence."""
+    peer = KalmanSmoother(
+        *case["emission"].shape,
+        design=case["emission"],
+        obs_cov=np.eye(2),
+        transition=case["transition"],
+        selection=np.eye(4),
+        state_cov=case["transition_cov"],
+    )
+    peer.bind(y.astype(float))
+    peer.initialize_known(np.zeros(4), np.eye(4))
+    return peer.smooth()
+
+
+def gap_rows(case: Case) -> list[list[Any]]:
+    """Smoothing and a gradient, without gaps and with each sequence's own."""
+    gaps = np.random.default_rng(1).random(case["y"].shape) < 0.1
+    (model, whole), y = prepared(case), jnp.where(gaps, np.nan, case["y"])
+    rows, answers = [], []
+    for name, work in {"Smoothing": smooth, "Gradient of `log_prob`": score}.items():
+        jax.clear_caches()
+        shared, own = (timed(lambda f=work, d=data: f(model, d)) for data in (whole, y))
+        rows.append([name, shown(shared), 1e3 * own.warm, own.warm / shared.warm])
+        answers.append(own.answer)
+    (means, covs, _), (_, gradient) = answers
+    exact = statsmodels(case, np.asarray(y[-1]))
+    difference(means[-1], exact.smoothed_state.T)
+    difference(covs[-1], exact.smoothed_state_cov.T)
+
+    def moved(size: float) -> Case:
+        return case | {"transition": case["transition"] + size}
+
+    above, below = (
+        sum(statsmodels(moved(h), row).llf for row in np.asarray(y)) for h in (1e-6, -1e-6)
+    )
+    change = jax.tree.map(jnp.subtract, prepared(moved(1))[0], model)
+    slope = sum(map(np.vdot, jax.tree.leaves(gradient), jax.tree.leaves(change)))
+    np.testing.assert_allclose(slope, (above - below) / 2e-6, 1e-4)
+    return rows
+
+
 def length_row(case: Case) -> list[Any]:
     (model, y), steps = prepared(case), case["y"].shape[1]
     compiled = smooth.lower(model, y).compile()
@@ -142,8 +191,7 @@ def main() -> None:
     smoothing = [[str(shape), *hmm_row(case, other[shape])] for shape, case in hmms.items()]
     fitting = [[str(shape), *baum_welch_row(case)] for shape, case in hmms.items() if shape[0] > 1]
     tracking = [[str(shape), *kalman_row(case, other[shape])] for shape, case in kalmans.items()]
-    gapped = kalman_case(*KALMAN_SHAPES[-1])
-    gapped["y"][np.random.default_rng(1).random(gapped["y"].shape) < 0.1] = np.nan
+    gapped = gap_rows(kalmans[KALMAN_SHAPES[-1]])
     growth = [["HMM, 8 states", *length_row(hmm_case(1, n, 8))] for n in LENGTHS]
     growth += [["Kalman, 4 states", *length_row(kalman_case(1, n))] for n in LENGTHS]
     overall = statistics.geometric_mean(row[4] for row in smoothing)
@@ -186,8 +234,11 @@ scores the final model, divided by {EM_STEPS}. The difference is in the transiti
 
 {table(["Sequences, steps", "pgm_jax", "dynamax", *speed], tracking)}
 
-With a tenth of the coordinates missing at random, the sequences no longer share their covariances,
-and the batch takes {figure(1e3 * ours(gapped).warm)} ms.
+With a tenth of the coordinates missing at random, the sequences of {KALMAN_SHAPES[-1]} no longer
+share their covariances. One program serves both cases. The moments agree with statsmodels to 1e-4,
+and the gradient with its finite difference.
+
+{table(["Work", "No gaps", "Different gaps", "Ratio"], gapped)}
 
 ## Long sequences
 

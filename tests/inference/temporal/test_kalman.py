@@ -97,7 +97,7 @@ def test_gaps_pairs_and_draws(initial_cov):
 
 @pytest.mark.parametrize("shared", [True, False])
 def test_a_batch_of_several_tiles_equals_its_rows(shared):
-    rows = Y * np.linspace(-1, 2, 35)[:, None, None]
+    rows = Y * np.linspace(-1, 2, 259)[:, None, None]
     rows[-1, 0, 0] = 1.0 if shared else NAN
     posterior = pgm.infer(tracker(), {"y": rows, "u": U})
     totals, means, covs = jax.device_get(
@@ -168,6 +168,72 @@ def test_gradients_with_singular_covariances(solver, initial_cov, x64):
         return posterior.log_partition + posterior.mean("x").sum() + posterior.cov("x").sum()
 
     assert_allclose(along(0.0)[1], (along(1e-5)[0] - along(-1e-5)[0]) / 2e-5, 1e-5)
+
+
+def dense_log_likelihood(system, y, u):
+    """From the joint Gaussian of one sequence, in JAX so that it has derivatives."""
+    transition, emission, noise, error, mean, cov, control = system
+    time, size = len(y), len(mean)
+    means, reads = [mean], [jnp.eye(size, time * size)]
+    for t in range(1, time):
+        means.append(transition @ means[-1] + (0 if u is None else control @ u[t]))
+        reads.append(transition @ reads[-1] + jnp.eye(size, time * size, t * size))
+    read = jnp.concatenate([emission @ part for part in reads])
+    joint = read @ jax.scipy.linalg.block_diag(cov, *[noise] * (time - 1)) @ read.T
+    joint += jnp.kron(jnp.eye(time), error)
+    seen = np.flatnonzero(~np.isnan(y))
+    centre = jnp.concatenate([emission @ mean for mean in means])
+    return lambda y: jax.scipy.stats.multivariate_normal.logpdf(
+        y.ravel()[seen], centre[seen], joint[seen][:, seen]
+    )
+
+
+@pytest.mark.parametrize("controlled", [False, True])
+def test_each_sequence_has_the_derivatives_of_the_dense_gaussian(controlled, x64):
+    """In every matrix and in the data, whether or not the sequences share their gaps."""
+    random, start = np.random.default_rng(0), (F, H, np.array([1.0, -1.0]), B, np.ones(3))
+    rows, u = random.normal(size=(3, 5, 2)), np.nan_to_num(U) if controlled else None
+
+    def system(transition, emission, mean, control, scales):
+        return transition, emission, scales[0] * Q, scales[1] * R, mean, scales[2] * R, control
+
+    def ours(point, y, lengths):
+        names = "transition emission transition_cov emission_cov initial_mean initial_cov control"
+        model = lds(**dict(zip(names.split()[: 6 + controlled], system(*point), strict=False)))
+        values = {"y": y, "u": u} if controlled else {"y": y}
+        return pgm.log_prob(model, model.encode(values, lengths=lengths))
+
+    jacobian = jax.jit(jax.jacrev(ours, (0, 1)))
+    gaps = np.where(random.random(rows.shape) < 0.3, NAN, 0)
+    for y, lengths in [(rows + Y, np.array([5, 5, 5])), (rows + gaps, np.array([5, 2, 4]))]:
+
+        def exact(point, traced, y=y, lengths=lengths):
+            each = zip(y, traced, lengths, strict=True)
+            return jnp.stack(
+                [dense_log_likelihood(system(*point), a[:n], u)(b[:n]) for a, b, n in each]
+            )
+
+        found, expected = jacobian(start, y, lengths), jax.jit(jax.jacrev(exact, (0, 1)))(start, y)
+        jax.tree.map(lambda a, b: assert_allclose(a, b, 1e-8, 1e-10), found, expected)
+
+
+def test_the_gradient_under_a_diffuse_prior_is_accurate_in_float32():
+    y = np.random.default_rng(0).normal(size=(20, 1)).cumsum(0)
+    start = np.array([[1, 1], [0, 1.0]]), np.array([[1, 0.5]])
+    noise, error, prior = np.diag([0, 0.01]), np.eye(1), 1e6 * np.eye(2)
+
+    def ours(matrices):
+        model = lds(*matrices, transition_cov=noise, emission_cov=error, initial_cov=prior)
+        return pgm.log_prob(model, {"y": y})
+
+    def exact(matrices):
+        return dense_log_likelihood((*matrices, noise, error, np.zeros(2), prior, None), y, None)(y)
+
+    found = jax.jit(jax.grad(ours))(start)
+    with jax.enable_x64():
+        expected = jax.device_get(jax.jit(jax.grad(exact))(start))
+    for a, b in zip(found, expected, strict=True):
+        assert_allclose(a, b, atol=1e-4 * abs(b).max())
 
 
 def test_the_hessian_of_a_random_walk(x64):

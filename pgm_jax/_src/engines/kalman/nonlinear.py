@@ -1,4 +1,4 @@
-"""The extended and the unscented filter for one sequence."""
+"""The extended and the unscented filter."""
 
 import functools
 from collections.abc import Callable
@@ -10,16 +10,22 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from pgm_jax._src.engines.kalman.linear import Data, Pattern
-from pgm_jax._src.engines.kalman.roots import applied
-from pgm_jax._src.engines.kalman.update import Track, held, updated
+from pgm_jax._src.engines.kalman.update import (
+    Data,
+    Pattern,
+    Track,
+    corrected,
+    held,
+    initial_belief,
+    updated,
+)
 from pgm_jax._src.lowering.sequences.gaussian import (
     Slice,
     StateSpace,
     places,
     size_of,
 )
-from pgm_jax._src.lowering.sequences.steps import at_time, prepended
+from pgm_jax._src.lowering.sequences.steps import Values, at_time, prepended
 
 _NOISE_TOLERANCE = 1e-3
 """A noise counts as constant if its scale changes by less than this share across the belief."""
@@ -32,47 +38,49 @@ def filtered(
     *,
     resumed: bool,
     unscented: bool,
-    looking_back: bool,
+    looking_back: int,
 ) -> Track:
-    """Filter one sequence, making each slice linear about the belief that enters it.
+    """Filter, making each slice linear about the belief that enters it.
 
     That takes each noise at the mean. The log-likelihood is NaN if a noise turns out
     to vary across the belief.
     """
     vectors = system.vectors
-    count, size = size_of(vectors.observed), size_of(vectors.state)
+    size = size_of(vectors.state)
     origin = jnp.zeros(size + size_of(vectors.noisy))
     # The noise of a variable with no child in its slice is added last, so needs no sigma points.
     curved = np.concatenate(
         [np.arange(size_of(vectors.carried)), size + places(vectors.noisy, sorted(system.parents))]
     )
 
-    def step(own: Slice, belief: tuple[Array, Array], now: Any) -> tuple[Any, Any]:
-        (mean, root), (observation, inputs, seen, active) = belief, now
+    def linearized(own: Slice, mean: Array, root: Array, inputs: Values) -> tuple[Any, ...]:
+        """For one sequence: the prediction, its root, and whether a noise varies."""
 
         def outcome(units: Array) -> Array:
-            state = mean + applied(root, units[:size])
+            state = mean + jnp.sum(root * units[:size], 1)
             return own.advance(state, units[size:], inputs)
 
         def noise_roots(units: Array) -> list[Array]:
-            state = mean + applied(root, units[:size])
+            state = mean + jnp.sum(root * units[:size], 1)
             return own.noise_roots(state, units[size:], inputs)
 
         predicted, rows = outcome(origin), jax.jacfwd(outcome)(origin)
         if unscented:
             predicted, rows = _unscented(outcome, predicted, rows, curved)
-        update = updated(
-            vectors, held(vectors, rows, root, active), seen, looking_back=looking_back
-        )
-        if system.heteroscedastic:
-            unsound = active & _varies(noise_roots, len(origin), curved)
-            update = update._replace(log_scale=jnp.where(unsound, jnp.nan, update.log_scale))
-        innovation = jnp.where(seen, observation - predicted[:count], 0)
-        mean = jnp.where(active, predicted[count:] + applied(update.gain, innovation), mean)
-        return (mean, update.root), (update, mean, predicted[count:], innovation)
+        return predicted, rows, system.heteroscedastic and _varies(noise_roots, len(origin), curved)
+
+    def step(own: Slice, belief: tuple[Array, Array], now: Any) -> tuple[Any, Any]:
+        (mean, root), (observation, inputs, seen, active) = belief, now
+        each = jax.vmap(functools.partial(linearized, own), -1, -1)
+        predicted, rows, varies = each(mean, root, inputs)
+        rows = held(vectors, rows, root, active)
+        update = updated(vectors, rows, seen, looking_back=looking_back)
+        update = update._replace(log_scale=jnp.where(active & varies, jnp.nan, update.log_scale))
+        means = corrected(mean, predicted, update, observation, seen, active)
+        return (means.filtered, update.root), (update, means, mean, root)
 
     given = data.observations, data.inputs, pattern.seen, pattern.active
-    later, belief = functools.partial(step, system.later), (data.mean, pattern.root)
+    later, belief = functools.partial(step, system.later), initial_belief(pattern, data)
     if resumed:
         return Track(*lax.scan(later, belief, given)[1])
     belief, start = step(system.first, belief, at_time(given, 0))

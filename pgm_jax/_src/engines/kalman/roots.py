@@ -6,15 +6,17 @@ is as stable as Householder's QR, is exact where a diffuse prior meets a precise
 has finite derivatives at any rank.
 """
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from pgm_jax._src.engines.recurrences import composed
+from pgm_jax._src.engines.kalman.matrices import concatenated, dots, identity, transposed
+from pgm_jax._src.numerics.gaussian.factors import safe_sqrt
 
-_MOST_UNROLLED = 8
 _ROUNDING = 16
 """A row that shrinks to this many units of rounding was a combination of the earlier ones."""
 
@@ -22,32 +24,16 @@ _ROUNDING = 16
 class Regression(NamedTuple):
     """The other rows are `gain @ observed + residual`, and `whitener @ observed` is unit normal.
 
-    An observation that the earlier ones determine has a zero row in `whitener` and in
-    `log_scales`. Its row of `constraints` says what of the observations must then be zero.
+    An observation that the earlier ones determine is not `informative`, and has a zero row in
+    `whitener` and in `log_scales`. Its row of `constraints` says what must then be zero.
     """
 
-    gain: Float[Array, "others observed"]
-    residual: Float[Array, "others columns"]
-    whitener: Float[Array, "observed observed"]
-    log_scales: Float[Array, " observed"]
-    constraints: Float[Array, "observed observed"]
-
-
-def product(a: Array, b: Array) -> Array:
-    """`a @ b` in full precision. A small one is a sum, which is quicker to launch or to batch."""
-    if 0 < (inner := a.shape[-1]) <= _MOST_UNROLLED:
-        first, *rest = (a[..., j, None] * b[..., j, None, :] for j in range(inner))
-        return sum(rest, first)
-    return jnp.matmul(a, b, precision="highest")
-
-
-def applied(matrices: Array, vectors: Array) -> Array:
-    """Small matrices times vectors, as sums that fuse with their neighbours."""
-    columns = matrices.shape[-1]
-    if not 0 < columns <= _MOST_UNROLLED:
-        return jnp.einsum("...ij,...j->...i", matrices, vectors, precision="highest")
-    first, *rest = (matrices[..., j] * vectors[..., j, None] for j in range(columns))
-    return sum(rest, first)
+    gain: Float[Array, "others observed batch"]
+    residual: Float[Array, "others columns batch"]
+    whitener: Float[Array, "observed observed batch"]
+    log_scales: Float[Array, "observed batch"]
+    constraints: Float[Array, "observed observed batch"]
+    informative: Bool[Array, "observed batch"]
 
 
 def condition(observed: Array, others: Array, noiseless: Array | bool = False) -> Regression:
@@ -55,12 +41,11 @@ def condition(observed: Array, others: Array, noiseless: Array | bool = False) -
 
     Only a `noiseless` observation, one without a column of its own, can be determined by others.
     """
-    count, columns = observed.shape
-    rows = jnp.concatenate([observed, others])
+    count, columns, _ = observed.shape
+    rows = concatenated(0, observed, others)
     # Further columns record the combination of observations that each row has become.
-    rows = jnp.concatenate([rows, jnp.eye(len(rows), count, dtype=rows.dtype)], 1)
-    floors = jnp.where(noiseless, _floors(observed), 0)
-    rows, (_, scales, pivots) = _orthogonalized(rows, columns, floors)
+    rows = concatenated(1, rows, identity(len(rows), count))
+    rows, (_, scales, pivots) = _orthogonalized(rows, count, columns, noiseless)
     live = scales > 0
     scales = jnp.where(live, scales, 1)
     return Regression(
@@ -69,6 +54,7 @@ def condition(observed: Array, others: Array, noiseless: Array | bool = False) -
         jnp.where(live[:, None], pivots[:, columns:] / scales[:, None], 0),
         jnp.log(scales),
         rows[:count, columns:],
+        live,
     )
 
 
@@ -77,55 +63,45 @@ def triangularized(rows: Array, count: int) -> tuple[Array, Array]:
 
     Returns the loadings, whose top is lower triangular, and what is left of the other rows.
     """
-    rest, (loadings, _, _) = _orthogonalized(rows, rows.shape[1], _floors(rows[:count]))
-    return loadings.T, rest[count:]
+    rest, (loadings, _, _) = _orthogonalized(rows, count, rows.shape[1], True)
+    return transposed(loadings), rest[count:]
 
 
 def square_root(*blocks: Array) -> Array:
     """The square triangular root with the covariance of these blocks side by side."""
-    rows = jnp.concatenate(blocks, 1)
+    rows = concatenated(1, *blocks)
     return triangularized(rows, len(rows))[0]
 
 
-def _floors(rows: Array) -> Array:
-    squares = lax.stop_gradient(jnp.sum(rows * rows, 1))
-    return (_ROUNDING * jnp.finfo(rows.dtype).eps) ** 2 * squares
-
-
 def _orthogonalized(
-    rows: Array, columns: int, floors: Array
+    rows: Array, count: int, columns: int, may_vanish: Array | bool
 ) -> tuple[Array, tuple[Array, Array, Array]]:
     """Project each of the first rows out of all, and give its loadings, its norm and itself."""
     limits = jnp.finfo(rows.dtype)
+    pivots = lax.stop_gradient(rows[:count, :columns])
+    floors = jnp.where(may_vanish, (_ROUNDING * limits.eps) ** 2 * dots(pivots, pivots), 0)
     floors = jnp.maximum(floors, limits.tiny / limits.eps)
 
-    def project(rows: Array, number: Array) -> tuple[Array, tuple[Array, Array, Array]]:
-        pivot = rows[number]
-        dots = jnp.sum(rows[:, :columns] * pivot[:columns], 1)
+    row = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+
+    def project(state: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[Any, Any]:
+        (rows, pivot), (number, floor) = state, now
+        products = dots(rows[:, :columns], pivot[:columns])
+        square = row(products, number)
         # A null row stays in place. Its value is nothing, but its tangent is still projected on
         # later pivots, which keeps the derivative of the covariance right where the rank changes.
-        dead = dots[number] <= floors[number]
+        dead = square <= floor
         # Dividing by a constant first keeps the square of a tiny divisor out of the derivative.
-        size = lax.stop_gradient(jnp.where(dead, 1, dots[number]))
-        unit = jnp.where(dead, 1, dots[number] / size)
-        shares = jnp.where(dead, 0, dots / size) / unit
-        norm = jnp.where(dead, 0, jnp.sqrt(size) * jnp.sqrt(unit))
-        return rows - shares[:, None] * pivot, (shares * norm, norm, pivot)
+        size = lax.stop_gradient(jnp.where(dead, 1, square))
+        unit = jnp.where(dead, 1, square / size)
+        shares = jnp.where(dead, 0, products / size) / unit
+        rows -= shares[:, None] * pivot
+        # With the next pivot held apart, the rows can be changed in place.
+        return (rows, row(rows, number + 1)), (shares, jnp.where(dead, 0, square), pivot)
 
-    if not len(floors):
-        return rows, (rows.T[:0], floors, rows[:0])
-    return lax.scan(project, rows, jnp.arange(len(floors)))
-
-
-def affine_recurrence(
-    slopes: Float[Array, "time size size"],
-    shifts: Float[Array, "time size"],
-    *,
-    reverse: bool = False,
-) -> Float[Array, "time size"]:
-    """Solve `x[t] = slopes[t] @ x[t - 1] + shifts[t]` from zero, or backwards, in parallel."""
-    return composed(
-        lambda done, now: (product(now[0], done[0]), applied(now[0], done[1]) + now[1]),
-        (slopes, shifts),
-        reverse=reverse,
-    )[1]
+    if not count:
+        return rows, (transposed(rows)[:0], floors, rows[:0])
+    steps = np.arange(count), floors
+    (rows, _), (shares, squares, pivots) = lax.scan(project, (rows, rows[0]), steps)
+    norms = safe_sqrt(squares)
+    return rows, (shares * norms[:, None], norms, pivots)

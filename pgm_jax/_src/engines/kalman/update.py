@@ -12,60 +12,102 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from pgm_jax._src.data.variables import names_of
-from pgm_jax._src.engines.kalman.roots import applied, condition, triangularized
+from pgm_jax._src.engines.kalman.matrices import applied, concatenated, dots, identity
+from pgm_jax._src.engines.kalman.roots import condition, triangularized
+from pgm_jax._src.engines.recurrences import total
 from pgm_jax._src.lowering.sequences.gaussian import Vectors, places, size_of
+from pgm_jax._src.lowering.sequences.steps import Values
 
 
 class Update(NamedTuple):
     """All of a step that does not depend on the values observed.
 
-    The last step's units are `back_gain @ innovation + back @ unit + back_root @ noise`.
+    The units that it looks back on, of which the last step's are the first, are
+    `back_gain @ innovation + back @ unit + back_root @ noise`.
     """
 
-    gain: Float[Array, "state observed"]
-    root: Float[Array, "state state"]
-    whitener: Float[Array, "observed observed"]
-    informative: Bool[Array, " observed"]
-    log_scale: Float[Array, ""]
-    predicted_root: Float[Array, "state columns"]
-    back_gain: Float[Array, "state observed"]
-    back: Float[Array, "state state"]
-    back_root: Float[Array, "state columns"]
+    gain: Float[Array, "state observed batch"]
+    root: Float[Array, "state state batch"]
+    whitener: Float[Array, "observed observed batch"]
+    informative: Bool[Array, "observed batch"]
+    log_scale: Float[Array, " batch"]
+    predicted_root: Float[Array, "state columns batch"]
+    back_gain: Float[Array, "earlier observed batch"]
+    back: Float[Array, "earlier state batch"]
+    back_root: Float[Array, "earlier columns batch"]
+
+
+class Pattern(NamedTuple):
+    """What the covariances depend on. Unless the matrices vary, it has no `inputs`."""
+
+    seen: Bool[Array, "time observed batch"]
+    active: Bool[Array, "time batch"]
+    inputs: Values
+    root: Float[Array, "state state batch"]
+
+
+class Data(NamedTuple):
+    """What else the means depend on. Gaps in `observations` are zeros."""
+
+    observations: Float[Array, "time observed batch"]
+    inputs: Values
+    mean: Float[Array, "state batch"]
+
+
+class Means(NamedTuple):
+    """The rest of a step. `agrees` says whether observations that others determine fit them."""
+
+    filtered: Float[Array, "state batch"]
+    predicted: Float[Array, "state batch"]
+    innovation: Float[Array, "observed batch"]
+    log_likelihood: Float[Array, " batch"]
+    agrees: Bool[Array, " batch"]
 
 
 class Track(NamedTuple):
-    """A filtered sequence. Each array has time first. In padding the state stands still."""
+    """Filtered sequences. Each array has time first. In padding the state stands still."""
 
     updates: Update
-    means: Float[Array, "time state"]
-    predicted_means: Float[Array, "time state"]
-    innovations: Float[Array, "time observed"]
-    sound: Bool[Array, ""] | bool = True
+    means: Means
+    earlier_means: Float[Array, "time state batch"]
+    earlier_roots: Float[Array, "time state state batch"]
+    sound: Bool[Array, " batch"] | bool = True
+
+    def log_likelihood(self) -> tuple[Float[Array, " batch"], Bool[Array, " batch"]]:
+        """That of each sequence, and whether it is possible."""
+        # A scan that broke down says nothing about whether the sequence is possible.
+        score = total(self.means.log_likelihood) + jnp.where(self.sound, 0, jnp.nan)
+        return score, self.means.agrees.all(0) | jnp.isnan(score)
 
 
-def updated(vectors: Vectors, rows: Array, seen: Array, *, looking_back: bool) -> Update:
-    """Condition on what was `seen`.
+def initial_belief(pattern: Pattern, data: Data) -> tuple[Array, Array]:
+    """The mean for each sequence, and the root for each pattern."""
+    return (
+        jnp.broadcast_to(data.mean, (len(data.mean), data.observations.shape[-1])),
+        jnp.broadcast_to(pattern.root, (*pattern.root.shape[:2], pattern.seen.shape[-1])),
+    )
+
+
+def updated(vectors: Vectors, rows: Array, seen: Array, *, looking_back: int) -> Update:
+    """Condition on what was `seen`, and look back on so many of the first columns.
 
     `rows` is the root of the predicted observations and state. Its first columns are the last
     step's units and its next are the noise, in the order of `vectors.noisy`.
     """
     count, size = size_of(vectors.observed), size_of(vectors.state)
     own = size + places(vectors.noisy, names_of(vectors.observed))
-    earlier = jnp.eye(size if looking_back else 0, rows.shape[1], dtype=rows.dtype)
     found = condition(
         jnp.where(seen[:, None], rows[:count], 0),
-        jnp.concatenate([rows[count:], earlier]),
+        concatenated(0, rows[count:], identity(looking_back, rows.shape[1])),
         rows[np.arange(count), own] == 0,
     )
-    known = jnp.concatenate([pinned(vectors, seen), np.zeros(len(earlier), bool)])
-    loadings, rest = triangularized(jnp.where(known[:, None], 0, found.residual), size)
-    informative = jnp.diagonal(found.whitener) != 0
+    loadings, rest = triangularized(pinned(vectors, seen, found.residual), size)
     return Update(
         found.gain[:size],
         loadings[:size],
-        jnp.where(informative[:, None], found.whitener, found.constraints),
-        informative,
-        jnp.sum(found.log_scales + informative * math.log(2 * math.pi) / 2),
+        jnp.where(found.informative[:, None], found.whitener, found.constraints),
+        found.informative,
+        dots(found.informative, found.log_scales + math.log(2 * math.pi) / 2),
         rows[count:],
         found.gain[size:],
         loadings[size:],
@@ -73,24 +115,36 @@ def updated(vectors: Vectors, rows: Array, seen: Array, *, looking_back: bool) -
     )
 
 
-def pinned(vectors: Vectors, seen: Array) -> Bool[Array, " state"]:
-    """The coordinates of the state that were themselves observed."""
+def corrected(
+    mean: Array, predicted: Array, update: Update, observation: Array, seen: Array, active: Array
+) -> Means:
+    """Move `mean` on, from the `predicted` observations and state."""
+    count = len(observation)
+    innovation = jnp.where(seen, observation - predicted[:count], 0)
+    whitened = applied(update.whitener, innovation)
+    sizes = applied(jnp.abs(update.whitener), jnp.abs(observation) + jnp.abs(innovation))
+    agrees = update.informative | (jnp.abs(whitened) <= sizes * jnp.finfo(sizes.dtype).eps ** 0.5)
+    counted = jnp.where(update.informative, whitened, 0)
+    return Means(
+        jnp.where(active, predicted[count:] + applied(update.gain, innovation), mean),
+        predicted[count:],
+        innovation,
+        -dots(counted, counted) / 2 - update.log_scale,
+        agrees.all(0),
+    )
+
+
+def pinned(vectors: Vectors, seen: Array, rows: Array) -> Array:
+    """`rows`, which start with the state's, with zeros where it was itself observed."""
     both = [variable.name for variable in vectors.state if variable in vectors.observed]
-    found = jnp.zeros(size_of(vectors.state), bool)
-    return found.at[places(vectors.state, both)].set(seen[places(vectors.observed, both)])
+    if not both:
+        return rows
+    known = jnp.zeros((len(rows), seen.shape[1]), bool)
+    known = known.at[places(vectors.state, both)].set(seen[places(vectors.observed, both)])
+    return jnp.where(known[:, None], 0, rows)
 
 
 def held(vectors: Vectors, rows: Array, root: Array, active: Array) -> Array:
     """`rows`, or in padding those of a step that changes nothing."""
-    widths = (size_of(vectors.observed), 0), (0, rows.shape[1] - len(root))
+    widths = (size_of(vectors.observed), 0), (0, rows.shape[1] - len(root)), (0, 0)
     return jnp.where(active, rows, jnp.pad(root, widths))
-
-
-def log_likelihoods(track: Track, observations: Array) -> tuple[Array, Bool[Array, ""]]:
-    """That of each step, and whether each observation that others determine agrees with them."""
-    updates, innovations = track.updates, track.innovations
-    whitened = applied(updates.whitener, innovations)
-    squares = jnp.where(updates.informative, whitened, 0) ** 2
-    sizes = applied(jnp.abs(updates.whitener), jnp.abs(observations) + jnp.abs(innovations))
-    agrees = updates.informative | (jnp.abs(whitened) <= sizes * jnp.finfo(sizes.dtype).eps ** 0.5)
-    return -squares.sum(-1) / 2 - updates.log_scale, agrees.all()

@@ -16,9 +16,10 @@ from pgm_jax._src.data.evidence import Evidence
 from pgm_jax._src.data.variables import PREVIOUS, names_of
 from pgm_jax._src.engines.interface import Plan
 from pgm_jax._src.engines.kalman import linear, nonlinear, smoothing
-from pgm_jax._src.engines.kalman.roots import product, square_root
-from pgm_jax._src.engines.kalman.update import Track, log_likelihoods
-from pgm_jax._src.engines.recurrences import total
+from pgm_jax._src.engines.kalman.batching import batch_last, map_sequences
+from pgm_jax._src.engines.kalman.likelihood import log_likelihood
+from pgm_jax._src.engines.kalman.roots import square_root
+from pgm_jax._src.engines.kalman.update import Data, Pattern, Track
 from pgm_jax._src.errors import IntractableError
 from pgm_jax._src.inference.sequences.belief import Question
 from pgm_jax._src.inference.sequences.solver import Draw, Pass, SequenceSolver
@@ -39,8 +40,8 @@ from pgm_jax._src.messages import listed
 from pgm_jax._src.model.dynamic.network import DynamicNetwork
 from pgm_jax._src.model.dynamic.template import current
 from pgm_jax._src.numerics.arrays import concrete
-from pgm_jax._src.numerics.device import hardware, map_batches
 from pgm_jax._src.numerics.gaussian import quadrature
+from pgm_jax._src.numerics.gaussian.factors import outer
 
 _LINEARIZATIONS = (None, "extended", "unscented")
 
@@ -126,68 +127,51 @@ class Kalman(SequenceSolver):
         steps: Steps,
         vectors: Vectors,
         start: tuple[Array, Array] | None,
-        finish: Callable[[Track, tuple[Array, Array], Any], Any],
+        finish: Callable[[Track, Any], Any] | None = None,
         own: Any = None,
         *,
-        looking_back: bool,
+        looking_back: bool = False,
     ) -> tuple[Array, Array, Any]:
-        """Filter each sequence, and `finish` it with its start and its part of `own`.
+        """Filter the sequences, and `finish` their track with `own`, which has the batch first.
 
         Returns the log-likelihoods, whether each is possible, and the results, batch first.
         """
-        template, size, batch = model.template, size_of(vectors.state), steps.active.shape[1]
-        varying = bool(forms_of(model).varying)
-        options: dict[str, Any] = {"resumed": steps.resumed, "looking_back": looking_back}
+        pattern, data = _arrays(model, steps, vectors, start)
+        system, resumed = state_space(model, vectors), steps.resumed
+        back = size_of(vectors.state) if looking_back else 0
+
+        def finished(track: Track, own: Any) -> tuple[Array, Array, Any]:
+            return *track.log_likelihood(), finish and finish(track, own)
+
         if self.linearization:
-            run = functools.partial(nonlinear.filtered, unscented=self.linearization == "unscented")
-        else:
-            run = functools.partial(linear.filtered, varying=varying, parallel=self.parallel)
+            options: dict[str, Any] = {"resumed": resumed, "looking_back": back}
+            options["unscented"] = self.linearization == "unscented"
 
-        def one(pattern: linear.Pattern, data: linear.Data, own: Any) -> tuple[Array, Array, Any]:
-            track = run(state_space(model, vectors), pattern, data, **options)
-            each, agrees = log_likelihoods(track, data.observations)
-            # A scan that broke down says nothing about whether the sequence is possible.
-            score = total(each) + jnp.where(track.sound, 0, jnp.nan)
-            possible = agrees | jnp.isnan(score)
-            return score, possible, finish(track, (data.mean, pattern.root), own)
+            def approximate(pattern: Pattern, data: Data, own: Any) -> Any:
+                return finished(nonlinear.filtered(system, pattern, data, **options), own)
 
-        mean, root = start or (jnp.zeros((batch, 0)), jnp.zeros((batch, 0, 0)))
-        wider = (0, size - mean.shape[1])
-        observations = joined(vectors.observed, steps.values, steps.active.shape).swapaxes(0, 1)
-        inputs = {n: v.swapaxes(0, 1) for n, v in steps.values.items() if template.is_input(n)}
-        pattern = linear.Pattern(
-            ~missing(observations) & steps.active.T[..., None],
-            steps.active.T,
-            inputs if varying else {name: jnp.zeros_like(v[:, :1]) for name, v in inputs.items()},
-            jnp.pad(root, ((0, 0), wider, wider)),
-        )
-        data = linear.Data(without_gaps(observations), inputs, jnp.pad(mean, ((0, 0), wider)))
+            return map_sequences(approximate, pattern, data, batch_last(own), shareable=False)
 
-        def apart() -> Any:
-            each, most = jax.vmap(lambda row: one(*row)), hardware().sequences
-            return map_batches(each, (pattern, data, own), most, recompute=False)
+        zeros = {n: jnp.zeros((2, *v.shape[1:-1], 1), v.dtype) for n, v in data.inputs.items()}
+        constant = linear.loadings_of(system, zeros, resumed=resumed)
+        offsets = linear.offsets_of(system, data.inputs, resumed=resumed)
+        if not (finish or self.parallel or pattern.inputs or resumed):
+            return *log_likelihood(vectors, constant, pattern, offsets, data), None
 
-        def together() -> Any:
-            return jax.vmap(one, (None, 0, 0))(jax.tree.map(lambda a: a[0], pattern), data, own)
+        def exact(pattern: Pattern, offsets: Array, data: Data, own: Any) -> Any:
+            run = linear.filtered_in_parallel if self.parallel else linear.filtered
+            inputs = pattern.inputs
+            loadings = linear.loadings_of(system, inputs, resumed=resumed) if inputs else constant
+            return finished(run(vectors, loadings, pattern, offsets, data, looking_back=back), own)
 
         # A gradient in a start, or in an input that shapes the matrices, is each sequence's own.
-        shareable = start is None and not any(
-            v.dtype.kind == "f" and varying for v in inputs.values()
-        )
-        if batch == 1:
-            first = jax.tree.map(lambda array: array[0], (pattern, data, own))
-            return jax.tree.map(lambda array: array[None], one(*first))
-        if self.linearization or not shareable or not batch:
-            return apart()
-        alike = [jnp.all(array == array[:1]) for array in jax.tree.leaves(pattern)]
-        return lax.cond(functools.reduce(jnp.logical_and, alike), together, apart)
+        shareable = start is None and not any(v.dtype.kind == "f" for v in pattern.inputs.values())
+        return map_sequences(exact, pattern, offsets, data, batch_last(own), shareable=shareable)
 
     def _beliefs(self, model: DynamicNetwork, steps: Steps, start: Any, when: When) -> Pass:
-        def finish(track: Track, before: tuple[Array, Array], _: None) -> Any:
-            mean, root = smoothing.beliefs(track, before, when, pairs=False, parallel=self.parallel)
-            # Unlike `product`, this cannot be fused into a broadcast and redone for each sequence.
-            cov = jnp.matmul(root, root.mT, precision="highest")
-            return (mean, cov), (mean[-1], root[-1])
+        def finish(track: Track, _: None) -> Any:
+            mean, root = smoothing.beliefs(track, when, pairs=False, parallel=self.parallel)
+            return (mean, smoothing.covariances(root)), (mean[-1], root[-1])
 
         vectors = vectors_of(model.template, steps.given)
         each, sound, (found, end) = self._run(
@@ -201,7 +185,7 @@ class Kalman(SequenceSolver):
 
     def _density(self, model: DynamicNetwork, steps: Steps) -> tuple[Array, Array]:
         vectors = vectors_of(model.template, steps.given)
-        return self._run(model, steps, vectors, None, lambda *_: None, looking_back=False)[:2]
+        return self._run(model, steps, vectors, None)[:2]
 
     def _forward(self, model: DynamicNetwork, steps: Steps, start: Any, key: Key) -> Pass:
         return self._beliefs(model, steps, start, "filtered")
@@ -224,10 +208,10 @@ class Kalman(SequenceSolver):
         inputs: list[Any] = [template.variable(name) for name in names if template.is_input(name)]
         held = [*vectors.state, *(variable.prev for variable in vectors.state if pairs), *inputs]
 
-        def finish(track: Track, before: tuple[Array, Array], known: Array) -> tuple[Array, Array]:
-            mean, root = smoothing.beliefs(track, before, when, pairs=pairs, parallel=self.parallel)
-            mean = jnp.concatenate([mean, known], -1)
-            root = jnp.pad(root, ((0, 0), (0, known.shape[-1]), (0, 0)))
+        def finish(track: Track, known: Array) -> tuple[Array, Array]:
+            mean, root = smoothing.beliefs(track, when, pairs=pairs, parallel=self.parallel)
+            mean = jnp.concatenate([mean, known], 1)
+            root = jnp.pad(root, ((0, 0), (0, known.shape[1]), (0, 0), (0, 0)))
             return mean[:, places(held, names)], root[:, places(held, names)]
 
         known = joined(inputs, steps.values, steps.active.shape).swapaxes(0, 1)
@@ -246,7 +230,7 @@ class Kalman(SequenceSolver):
             mean, cov = means[..., own].swapaxes(0, 1), covs[..., own, own].swapaxes(0, 1)
         else:
             mean, root, _ = self._joint(question, names)
-            cov = product(root, root.mT)
+            cov = outer(root)
         if others:
             return mean, cov
         value = question.steps.values[name]
@@ -277,7 +261,8 @@ class Kalman(SequenceSolver):
             return f(*((known | parted(reals, point))[name] for name in names))
 
         leading = question.steps.active.shape
-        steps = jnp.ones(leading), mean, jax.vmap(jax.vmap(square_root))(root), known
+        root = jnp.moveaxis(jax.vmap(square_root)(jnp.moveaxis(root, 1, -1)), -1, 1)
+        steps = jnp.ones(leading), mean, root, known
         rows = jax.tree.map(lambda x: lax.collapse(x, 0, 2)[:, None], steps)
         found = quadrature.expectation(at, quadrature.Mixtures(*rows))
         return jax.tree.map(lambda x: x.reshape(leading + x.shape[1:]), found)
@@ -285,9 +270,7 @@ class Kalman(SequenceSolver):
     def _draw(
         self, model: DynamicNetwork, steps: Steps, common: PRNGKeyArray, key: PRNGKeyArray
     ) -> Draw:
-        def finish(track: Track, _: Any, key: PRNGKeyArray) -> Array:
-            return smoothing.drawn(track, key, parallel=self.parallel)
-
+        finish = functools.partial(smoothing.drawn, parallel=self.parallel)
         vectors = vectors_of(model.template, steps.given, names_of(model.variables))
         keys = jax.random.split(key, steps.active.shape[1])
         each, sound, path = self._run(model, steps, vectors, None, finish, keys, looking_back=True)
@@ -301,6 +284,25 @@ class Kalman(SequenceSolver):
         values = _in_gaps(steps, own, lax.stop_gradient(mean))
         score, _ = self._density(model, steps.with_values(values))
         return values, jnp.where(jnp.isfinite(each), score, each)
+
+
+def _arrays(
+    model: DynamicNetwork, steps: Steps, vectors: Vectors, start: tuple[Array, Array] | None
+) -> tuple[Pattern, Data]:
+    """The sequences as the filters take them, with the batch last."""
+    mean, root = batch_last(start or (jnp.zeros((1, 0)), jnp.zeros((1, 0, 0))))
+    wider = (0, size_of(vectors.state) - len(mean))
+    observations = joined(vectors.observed, steps.values, steps.active.shape).mT
+    inputs = {
+        n: jnp.moveaxis(v, 1, -1) for n, v in steps.values.items() if model.template.is_input(n)
+    }
+    pattern = Pattern(
+        ~missing(observations) & steps.active[:, None],
+        steps.active,
+        inputs if forms_of(model).varying else {},
+        jnp.pad(root, (wider, wider, (0, 0))),
+    )
+    return pattern, Data(without_gaps(observations), inputs, jnp.pad(mean, (wider, (0, 0))))
 
 
 def _in_gaps(steps: Steps, variables: Iterable[Any], vector: Array) -> Values:

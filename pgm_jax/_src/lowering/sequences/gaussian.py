@@ -19,16 +19,19 @@ from pgm_jax._src.model.dynamic.template import Rule, Template, current
 
 
 def gaussian(
-    cpd: Any, parents: Sequence[Array]
+    cpd: Any, parents: Sequence[Array], linear: Sequence[Array] | None = None
 ) -> tuple[Float[Array, " size"], Float[Array, "size size"]]:
-    """The mean of the flattened child and the triangular root of its covariance, for one row."""
+    """The mean of the flattened child and the triangular root of its covariance, for one row.
+
+    `linear` is the CPD's `_linear()`, if the caller has it.
+    """
     if not cpd._is_linear:
         _, mean, blocks = cpd._distribution(parents)._linear
         return mean.ravel(), block_diagonal(blocks, blocks.ndim)
     pairs = list(zip(cpd.parents, parents, strict=True))
     states = tuple(value for parent, value in pairs if isinstance(parent, Discrete))
     reals = [value.ravel() for parent, value in pairs if not isinstance(parent, Discrete)]
-    weights, bias, root = (part[states] for part in cpd._linear())
+    weights, bias, root = (part[states] for part in linear or cpd._linear())
     joined = jnp.concatenate([jnp.zeros(0), *reals])
     return jnp.matmul(weights, joined, precision="highest") + bias, root
 
@@ -137,19 +140,23 @@ def state_space(model: DynamicNetwork, vectors: Vectors) -> StateSpace:
     """Lower the model, with these variables joined into vectors."""
     template, varying = model.template, forms_of(model).heteroscedastic
 
+    cpds = {rule.key: model.network[rule.key] for rule in (*template.first, *template.later)}
+    # The slices share rules and are traced often, so each rule's matrices are unpacked once.
+    linear = {key: cpd._linear() for key, cpd in cpds.items() if cpd._is_linear}
+
+    def moments(rule: Rule, values: Values) -> tuple[Array, Array]:
+        parents = [values[name] for name in names_of(rule.parents)]
+        return gaussian(cpds[rule.key], parents, linear.get(rule.key))
+
     def slice_of(rules: Sequence[Rule]) -> Slice:
-        values_of = functools.partial(_slice_values, model, vectors, rules)
+        values_of = functools.partial(_slice_values, moments, vectors, rules)
 
         def advance(state: Array, noise: Array, inputs: Values) -> Array:
             return joined((*vectors.observed, *vectors.state), values_of(state, noise, inputs), ())
 
         def noise_roots(state: Array, noise: Array, inputs: Values) -> list[Array]:
             values = values_of(state, noise, inputs)
-            return [
-                gaussian(model.network[rule.key], [values[p] for p in names_of(rule.parents)])[1]
-                for rule in rules
-                if rule.child.name in varying
-            ]
+            return [moments(rule, values)[1] for rule in rules if rule.child.name in varying]
 
         return Slice(advance, noise_roots)
 
@@ -158,7 +165,7 @@ def state_space(model: DynamicNetwork, vectors: Vectors) -> StateSpace:
 
 
 def _slice_values(
-    model: DynamicNetwork,
+    moments: Callable[[Rule, Values], tuple[Array, Array]],
     vectors: Vectors,
     rules: Sequence[Rule],
     state: Float[Array, " state"],
@@ -170,8 +177,7 @@ def _slice_values(
     units = parted(vectors.noisy, noise)
     for rule in rules:
         if isinstance(rule.child, Real) and rule.child.name in units:
-            parents = [values[name] for name in names_of(rule.parents)]
-            mean, root = gaussian(model.network[rule.key], parents)
+            mean, root = moments(rule, values)
             value = mean + jnp.sum(root * units[rule.child.name].ravel(), -1)
             values[rule.child.name] = value.reshape(rule.child.shape)
     return values
