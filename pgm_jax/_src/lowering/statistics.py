@@ -157,7 +157,7 @@ def _block_statistics(
     most = max(4 * hardware().batch_entries // blocks.entries_per_row, 1)
     totals, _ = sum_tiles(summaries, blocks.rows(rows), weights, most)
     return [
-        (batch.names, jax.vmap(rows.cpd(batch.names[0])._from_moments)(moments))
+        (batch.names, jax.vmap(rows.cpd(batch.names[0])._summary_from)(moments))
         for batch, moments in zip(batches, totals, strict=True)
     ]
 
