@@ -150,8 +150,8 @@ def naive_bayes(data: pathlib.Path) -> str:
 
 Milliseconds to fit 4,000 messages and classify 1,574, from dense NumPy arrays of 7,363 words. The
 posteriors agree to 1e-3. Arrays of another type reuse the compiled code.
-pgm_jax copies the array into float32 and checks that every entry is a count, which scikit-learn's
-multinomial model does not: on floats that model is one product with the array as it lies.
+To classify, pgm_jax copies the array into float32 and checks that every entry is a count, which
+scikit-learn's multinomial model does not: on floats it is one product with the array as it lies.
 
 {table([*header, "First calls (s)"], rows)}"""
 

@@ -5,6 +5,7 @@ import pytest
 from scipy import special, stats
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
+from sklearn.naive_bayes import MultinomialNB
 
 import pgm_jax as pgm
 from pgm_jax import families, models
@@ -147,3 +148,37 @@ def test_ridge_regression_with_weights():
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call({"kind": ["a", "b", "a"], "size": [0.5, np.nan, 1.5]})
+
+
+@pytest.fixture
+def documents():
+    """Sparse counts of many words, a few of them large, and labels of which one is rare."""
+    random = np.random.default_rng(0)
+    counts, labels = random.poisson(0.01, (300, 2000)), random.choice([7, 3], 300)
+    counts[-1, :3], labels[5] = [8, 40, 7], 1
+    return counts, labels
+
+
+@pytest.mark.parametrize("form", ["int64", "float64", "bool", "by column", "dense"])
+def test_many_words_equal_scikit_learn(documents, form):
+    counts, labels = documents
+    forms = {"by column": np.asfortranarray(counts), "dense": counts + (labels == 3)[:, None]}
+    counts = forms[form] if form in forms else counts.astype(form)
+    model = models.naive_bayes({"x": counts, "y": labels}, "y", family=families.Multinomial).model
+    peer = MultinomialNB().fit(counts, labels)
+    assert model.variable("y").states == ("1", "3", "7")
+    np.testing.assert_allclose(model["y"].probs, np.exp(peer.class_log_prior_), 1e-5)
+    np.testing.assert_allclose(model["x"].distribution.logits, peer.feature_log_prob_, 1e-5)
+    # The last document has a count of 40, and the others only small ones.
+    for rows in (documents[0][:4], documents[0][-4:]):
+        orderings = special.gammaln(rows.sum(1) + 1) - special.gammaln(rows + 1).sum(1)
+        expected = special.logsumexp(peer.predict_joint_log_proba(rows), 1) + orderings
+        np.testing.assert_allclose(pgm.log_prob(model, {"x": rows}), expected, 1e-5)
+
+
+@pytest.mark.parametrize("wrong", [-1, 0.5, np.inf, np.nan])
+def test_one_entry_among_many_that_is_no_count_is_refused(documents, wrong):
+    counts, labels = np.float64(documents[0]), documents[1]
+    counts[17, 0] = wrong
+    with pytest.raises(ValueError, match="not finite" if np.isnan(wrong) else "[Rr]ow 17"):
+        models.naive_bayes({"x": counts, "y": labels}, "y", family=families.Multinomial)

@@ -20,6 +20,8 @@ from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.model.cpds.table import Table
 from pgm_jax._src.numerics.arrays import concrete
 from pgm_jax._src.numerics.families.normal import MultivariateNormal, Normal
+from pgm_jax._src.numerics.families.outcomes import Multinomial
+from pgm_jax._src.recipes.documents import joined_by_class
 from pgm_jax._src.recipes.features import (
     Families,
     class_conditionals,
@@ -71,6 +73,8 @@ def naive_bayes(
     variables = feature_variables(data, features, label.name, family)
     cpds = class_conditionals(label, variables, family, Normal)
     model = BayesianNetwork([Table(label), *cpds])
+    if weights is None and all(family_of(v.name, family) is Multinomial for v in variables):
+        data, weights = joined_by_class(data, model.schema, label) or (data, None)
     rows = Dataset.of(model, data, weights)
     prior = smoothing_priors(cpds, rows.evidence, rows.weights, smoothing, variance_smoothing)
     labelled = fit_classes(model, labelled_statistics(model, rows), prior)

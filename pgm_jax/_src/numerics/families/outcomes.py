@@ -21,6 +21,7 @@ from pgm_jax._src.numerics.families.special import (
     log_beta,
     log_factorial,
     log_poisson_mass,
+    summed_log_factorials,
     weighted_logs,
 )
 from pgm_jax._src.numerics.gaussian.factors import matmul
@@ -409,7 +410,7 @@ class Multinomial(Outcomes):
     def _log_base(self, x: Array) -> Array:
         """The one pass over the counts checks them too: this is -inf if any is not a count."""
         x = lax.stop_gradient(x)
-        orderings = jnp.where(is_count(x), log_factorial(x), jnp.inf).sum(-1)
+        orderings = summed_log_factorials(x)
         return jnp.where(orderings < jnp.inf, log_factorial(x.sum(-1)) - orderings, -jnp.inf)
 
     def _checked(self, x: Array) -> tuple[Array, Array, Array]:

@@ -4,13 +4,16 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.scipy.special import digamma, gammaln
 from jaxtyping import Array
 
+from pgm_jax._src.numerics.branching import anywhere
 from pgm_jax._src.numerics.gaussian.factors import LOG_2PI
 
 _LARGE = 16
 _LARGE_IN_FLOAT32 = 3
+_MANY_OUTCOMES, _COMPARED = 1024, 8
 _FACTORIALS = np.array([math.lgamma(n + 1) for n in range(_LARGE)])
 
 
@@ -47,6 +50,22 @@ def log_factorial(count: Array) -> Array:
     for n, value in enumerate(_FACTORIALS[:listed].tolist()):
         result = jnp.where(count == n, value, result)
     return result
+
+
+def summed_log_factorials(x: Array) -> Array:
+    """The sum of `log(x!)` along the last axis, which is infinite if any entry is not a count."""
+
+    def general() -> Array:
+        return jnp.where(is_count(x), log_factorial(x), jnp.inf).sum(-1)
+
+    if x.shape[-1] < _MANY_OUTCOMES:
+        return general()
+    # Counts of many outcomes are mostly small, and a few comparisons cost less than a logarithm.
+    listed = jnp.full_like(x, jnp.inf)
+    for n, value in enumerate(_FACTORIALS[:_COMPARED].tolist()):
+        listed = jnp.where(x == n, value, listed)
+    total = listed.sum(-1)
+    return lax.cond(anywhere(total == jnp.inf), general, lambda: total)
 
 
 def deviance(x: Array, mean: Array) -> Array:
