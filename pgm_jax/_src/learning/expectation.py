@@ -78,13 +78,19 @@ def _of_one_variable(lowered: Lowered, indices: Array, weights: Array) -> Flows:
     """For a mixture the gradient is a softmax, which compiles in a fraction of the time."""
     totals, probs, _ = lone_posterior(lowered, indices)
     weights, count = jnp.where(totals > -jnp.inf, weights, 0), len(probs)
-    shares = jnp.concatenate([weights * probs, weights[None], jnp.zeros_like(weights)[None]])
+    shares = weights * probs
     # The state that each entry is for. After the states come places for "any" and for "none".
     sizes = lowered.log_values.size, lowered.graph.row_size
     states = [np.full(size, count + 1, np.int32) for size in sizes]
     for group in lowered.graph.groups:
         states[group.per_row][_places(group)] = np.arange(count) if group.shape else count
-    return totals, take(shares.sum(1), states[0]), take(shares, states[1]).T
+
+    def by_entry(states: np.ndarray, shares: Array, weights: Array) -> Array:
+        own, states = take(shares, np.minimum(states, count - 1)), states[:, None]
+        return jnp.where(states < count, own, jnp.where(states == count, weights, 0))
+
+    shared = by_entry(states[0], shares.sum(1, keepdims=True), weights.sum())
+    return totals, shared[:, 0], by_entry(states[1], shares, weights).T
 
 
 def lone_posterior(

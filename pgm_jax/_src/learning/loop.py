@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from pgm_jax._src.learning.method import Oversight, all_finite
 from pgm_jax._src.learning.replay import Repeatable
 from pgm_jax._src.numerics.arrays import is_traced
+from pgm_jax._src.numerics.compilation import QuickJit
 from pgm_jax._src.numerics.sharding import beside
 from pgm_jax._src.option_checks import checked_count as checked_count
 
@@ -170,7 +171,7 @@ def _each_run(function: Callable[[State], Any], state: State) -> Any:
     return jax.vmap(function)(state) if state.accepted.ndim else function(state)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(QuickJit, static_argnums=0)
 def _run_chunk(
     step: StepFunction, problem: Any, state: State, tolerance: Array, stop: Array
 ) -> tuple[State, Array]:

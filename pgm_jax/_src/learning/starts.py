@@ -24,9 +24,12 @@ from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.model.markov_network import MarkovNetwork
 from pgm_jax._src.model.packing import Layout
+from pgm_jax._src.numerics.compilation import QuickJit
 from pgm_jax._src.numerics.sharding import automatically
 
 _ALIKE = 1e-6
+_FEW_PARAMETERS, _FEW_VALUES = 2**10, 2**21
+"""Within these, drawing takes milliseconds even if its code is not optimised."""
 
 
 def starting_points(
@@ -37,15 +40,23 @@ def starting_points(
     A hidden variable on which no child depends is a stationary point of the likelihood, which
     neither EM nor a gradient can leave. Its children start at random in number 0 too.
     """
+    entries = _size(model) * (1 if numbers is None else numbers.size)
+    large = entries > _FEW_PARAMETERS or _size(problem.data) > _FEW_VALUES
     if numbers is not None:
-        return _drawn(model, problem, numbers)
+        return _drawn(model, problem, numbers, optimized=large)
     if problem.complete or not _may_have_hidden(problem.data.outline()):
         return model
     # Drawing takes seconds to compile, and most starts that users give need none.
-    return model if failed(_is_stuck(model, problem)) else _drawn(model, problem, np.int32(0))
+    if failed(_is_stuck(model, problem, optimized=large)):
+        return model
+    return _drawn(model, problem, np.int32(0), optimized=large)
 
 
-@jax.jit
+def _size(tree: Any) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(tree))
+
+
+@QuickJit
 def _is_stuck(model: Model, problem: FitProblem) -> Bool[Array, ""]:
     def marked(model: Model, problem: FitProblem) -> Array:
         learner, data = problem.learner, problem.data
@@ -64,7 +75,7 @@ def _may_have_hidden(data: Dataset) -> bool:
     return False
 
 
-@jax.jit
+@QuickJit
 def _drawn(model: Model, problem: FitProblem, numbers: Array) -> Any:
     return automatically(problem.data.split, _starts, model, problem, numbers)
 

@@ -19,14 +19,18 @@ from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.model.cpds.linear_gaussian import LinearGaussian
 from pgm_jax._src.model.cpds.parametric import Parametric
 from pgm_jax._src.model.cpds.table import Table
-from pgm_jax._src.numerics.arrays import concrete
+from pgm_jax._src.numerics.arrays import as_float, concrete
 from pgm_jax._src.numerics.families.base import Family
 from pgm_jax._src.numerics.families.normal import Gaussian, MultivariateNormal, Normal
 from pgm_jax._src.numerics.families.outcomes import Categorical, Outcomes
+from pgm_jax._src.numerics.leaves import Numbers
 from pgm_jax._src.numerics.sharding import Split, automatically, split_of
 from pgm_jax._src.numerics.spread import compact_width
 
 Families = type[Family] | Mapping[Any, type[Family]] | None
+
+_MOST_ON_HOST = 2**21
+"""For more values than this, a fused pass is worth its compilation."""
 
 
 def feature_variables(
@@ -105,9 +109,9 @@ def smoothing_priors(
             priors[name] = counts
         elif share and isinstance(cpd, LinearGaussian):
             columns = [scale(v.name) for v in (*cpd.parents[1:], cpd.child)]
-            priors[name] = AddedVariance(share * jnp.stack(columns))
+            priors[name] = AddedVariance(share * jnp.array(columns, float))
         elif share and isinstance(kind, Gaussian):
-            variance = share * scale(name)
+            variance = as_float(share * scale(name))
             priors[name] = AddedVariance(variance[..., None] if type(kind) is Normal else variance)
     return priors
 
@@ -116,14 +120,17 @@ def _stated(wanted: Iterable[str | Variable]) -> set[str]:
     return {variable.name for variable in wanted if isinstance(variable, Discrete | Real)}
 
 
-def _squared_scale(values: Array, weights: Array) -> Array:
+def _squared_scale(values: Array, weights: Array) -> Numbers:
     """The variance of each coordinate, or less if it comes of clusters that lie far apart."""
-    on_host = concrete(values), concrete(weights)
-    if on_host[0] is None or on_host[1] is None:
+    known, counts = concrete(values), concrete(weights)
+    if known is None or counts is None:
         widths = _widths(split_of((values, weights), weights.shape), values, weights)
-    else:
-        widths = compact_width(*on_host)
-    return _variance(values, weights, widths)
+        return _variance_on_device(values, weights, widths)
+    widths = compact_width(known, counts)
+    if known.size > _MOST_ON_HOST:
+        return _variance_on_device(values, weights, widths)
+    with np.errstate(all="ignore"):
+        return _variance(np, known, counts, widths)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -132,13 +139,18 @@ def _widths(split: Split | None, values: Array, weights: Array) -> Array:
 
 
 @jax.jit
-def _variance(values: Array, weights: Array, widths: Array) -> Array:
+def _variance_on_device(values: Array, weights: Array, widths: Array) -> Array:
+    return jnp.asarray(_variance(jnp, values, weights, widths))
+
+
+def _variance(xp: Any, values: Numbers, weights: Numbers, widths: Numbers) -> Numbers:
     """At most the squared width. A constant coordinate takes the largest of the others, or 1."""
-    seen = jnp.isfinite(values)
-    shares = jnp.where(seen, jnp.expand_dims(weights, range(1, values.ndim)), 0)
-    shares /= jnp.maximum(shares.sum(0), np.finfo(np.float32).tiny)
-    anchor = jnp.where(shares > 0, values, -jnp.inf).max(0)
-    values = jnp.where(shares > 0, values - anchor, 0)
-    variance = jnp.sum(shares * (values - jnp.sum(shares * values, 0)) ** 2, 0)
-    variance = jnp.minimum(variance, widths**2)
-    return jnp.where(variance > 0, variance, jnp.where(variance.max() > 0, variance.max(), 1))
+    # With the rows last and contiguous, NumPy's sums are quick and pairwise.
+    values = xp.moveaxis(values, 0, -1).copy()
+    shares = xp.where(xp.isfinite(values), weights, 0)
+    shares /= xp.maximum(shares.sum(-1, keepdims=True), np.finfo(np.float32).tiny)
+    anchor = xp.where(shares > 0, values, -np.inf).max(-1, keepdims=True)
+    values = xp.where(shares > 0, values - anchor, 0)
+    variance = xp.sum(shares * (values - xp.sum(shares * values, -1, keepdims=True)) ** 2, -1)
+    variance = xp.minimum(variance, widths**2)
+    return xp.where(variance > 0, variance, xp.where(variance.max() > 0, variance.max(), 1))

@@ -10,7 +10,6 @@ import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
@@ -101,7 +100,7 @@ def _orthogonalized(
 
     if not count:
         return rows, (transposed(rows)[:0], floors, rows[:0])
-    steps = np.arange(count), floors
+    steps = jnp.arange(count), floors
     (rows, _), (shares, squares, pivots) = lax.scan(project, (rows, rows[0]), steps)
     norms = safe_sqrt(squares)
     return rows, (shares * norms[:, None], norms, pivots)

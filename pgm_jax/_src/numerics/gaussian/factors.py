@@ -37,7 +37,11 @@ def safe_sqrt(x: Array) -> Array:
 
 def diagonal(matrix: Numbers) -> Numbers:
     """The diagonal of the last two axes."""
-    return matrix.diagonal(axis1=-2, axis2=-1)
+    *batch, rows, columns = matrix.shape
+    if isinstance(matrix, np.ndarray) or rows != columns:
+        return matrix.diagonal(axis1=-2, axis2=-1)
+    # Unlike the gather of `jnp.diagonal`, a slice fuses with its neighbours.
+    return lax.slice_in_dim(matrix.reshape(*batch, rows**2), 0, None, rows + 1, -1)
 
 
 def deviations(matrix: Numbers, *, root: bool) -> Numbers:
