@@ -5,13 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pgm_jax._src.numerics.compilation import QuickJit
+from pgm_jax._src.numerics.compilation import quick_jit
 
 
 @pytest.mark.parametrize("optimized", [True, False])
 def test_it_runs_alone_and_within_every_transformation(optimized, monkeypatch):
     monkeypatch.delenv("XLA_FLAGS", raising=False)
-    compiled, x = QuickJit(jnp.sin), np.arange(3.0)
+    compiled, x = quick_jit(jnp.sin), np.arange(3.0)
 
     def sine(x):
         return compiled(x, optimized=optimized)

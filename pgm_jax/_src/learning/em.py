@@ -46,6 +46,7 @@ from pgm_jax._src.learning.restarts import best_of, memory_budget, runs_that_fit
 from pgm_jax._src.learning.rules import Rules
 from pgm_jax._src.learning.starts import starting_points
 from pgm_jax._src.model.base import Model
+from pgm_jax._src.model.bayesian_network import BayesianNetwork
 from pgm_jax._src.numerics.arrays import is_traced
 
 
@@ -114,6 +115,7 @@ class EM(Method):
                 oversight=oversight,
                 title="EM",
                 repeatable=Repeatable(PLAIN_STEPS, starts is not model, noisy),
+                quick=_is_mixture(model),
             )
             # The best run is held while others go, so it keeps only what the result needs.
             accelerated = None if plain else state.memory.active
@@ -147,6 +149,11 @@ class StepInputs(NamedTuple):
     problem: FitProblem
     solver: Solver | None
     tolerance: float
+
+
+def _is_mixture(model: Model) -> bool:
+    """With one Discrete variable, the E-step is a softmax and has no scatter over the rows."""
+    return isinstance(model, BayesianNetwork) and model.schema.width == 1
 
 
 def _secant_pairs(model: Model, budget: int) -> int:

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from pgm_jax._src.learning.method import Oversight, all_finite
 from pgm_jax._src.learning.replay import Repeatable
 from pgm_jax._src.numerics.arrays import is_traced
-from pgm_jax._src.numerics.compilation import QuickJit
+from pgm_jax._src.numerics.compilation import quick_jit
 from pgm_jax._src.numerics.sharding import beside
 from pgm_jax._src.option_checks import checked_count as checked_count
 
@@ -87,17 +87,23 @@ def run(
     oversight: Oversight,
     title: str,
     repeatable: Repeatable,
+    quick: bool = False,
 ) -> tuple[State, Array]:
     """Iterate, and return the final state and the objective after each step.
 
     If the state has a leading axis, its runs go side by side and the best one is returned.
+    `quick` is for a step that loses nothing by `quick_jit`.
     """
     if is_traced((problem, state)):
         return _run_traced(step, problem, state, tolerance, steps)
     progress, checkpoint = oversight
+
+    def run_chunk(state: State, stop: int) -> tuple[State, Array]:
+        return (_run_quick_chunk if quick else _run_chunk)(step, problem, state, tolerance, stop)
+
     history, size = np.zeros((*state.accepted.shape, 0), state.objective.dtype), 1
     if checkpoint is not None:
-        objectives = functools.partial(_first_objectives, step, problem, tolerance)
+        objectives = functools.partial(_first_objectives, run_chunk, problem)
         state, history = checkpoint.resumed(state, steps, objectives, repeatable)
     state = beside(problem, state)
     with _progress_bar(steps, progress, title) as bar:
@@ -111,7 +117,7 @@ def run(
             if done > steps or (converged | diverged).all():
                 break
             began, size = time.perf_counter(), min(size, steps + 1 - done)
-            state, piece = _run_chunk(step, problem, state, tolerance, done + size)
+            state, piece = run_chunk(state, done + size)
             history = np.concatenate([history, np.asarray(piece)[..., :size]], -1)
             size = _next_size(size, time.perf_counter() - began, state)
             if checkpoint is not None and checkpoint.is_due():
@@ -125,10 +131,10 @@ def run(
 
 
 def _first_objectives(
-    step: StepFunction, problem: Any, tolerance: float, start: State, count: int
+    run_chunk: Callable[[State, int], Any], problem: Any, start: State, count: int
 ) -> np.ndarray:
     """The objectives at the start and after its first steps. NaN once a run has ended."""
-    state, piece = _run_chunk(step, problem, beside(problem, start), tolerance, count)
+    state, piece = run_chunk(beside(problem, start), count)
     taken = np.arange(count) < np.asarray(state.accepted)[..., None]
     return np.where(taken, np.asarray(piece)[..., :count], np.nan)
 
@@ -171,8 +177,7 @@ def _each_run(function: Callable[[State], Any], state: State) -> Any:
     return jax.vmap(function)(state) if state.accepted.ndim else function(state)
 
 
-@functools.partial(QuickJit, static_argnums=0)
-def _run_chunk(
+def _chunk(
     step: StepFunction, problem: Any, state: State, tolerance: Array, stop: Array
 ) -> tuple[State, Array]:
     def one(state: State) -> tuple[State, Array]:
@@ -189,6 +194,10 @@ def _run_chunk(
         return lax.while_loop(going, body, (state, jnp.zeros(_CHUNK, state.objective.dtype)))
 
     return _each_run(one, state)
+
+
+_run_chunk = jax.jit(_chunk, static_argnums=0)
+_run_quick_chunk = quick_jit(_chunk, static_argnums=0)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 4))

@@ -24,7 +24,7 @@ from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.model.markov_network import MarkovNetwork
 from pgm_jax._src.model.packing import Layout
-from pgm_jax._src.numerics.compilation import QuickJit
+from pgm_jax._src.numerics.compilation import quick_jit
 from pgm_jax._src.numerics.sharding import automatically
 
 _ALIKE = 1e-6
@@ -56,7 +56,7 @@ def _size(tree: Any) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(tree))
 
 
-@QuickJit
+@quick_jit
 def _is_stuck(model: Model, problem: FitProblem) -> Bool[Array, ""]:
     def marked(model: Model, problem: FitProblem) -> Array:
         learner, data = problem.learner, problem.data
@@ -75,7 +75,7 @@ def _may_have_hidden(data: Dataset) -> bool:
     return False
 
 
-@QuickJit
+@quick_jit
 def _drawn(model: Model, problem: FitProblem, numbers: Array) -> Any:
     return automatically(problem.data.split, _starts, model, problem, numbers)
 

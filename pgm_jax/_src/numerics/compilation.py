@@ -16,34 +16,32 @@ from pgm_jax._src.numerics.device import hardware
 from pgm_jax._src.structure.hardware import CPU
 
 
-class QuickJit:
+def quick_jit(f: Callable[..., Any], **settings: Any) -> Callable[..., Any]:
     """`jax.jit(f, **settings)`, with a quicker compiler wherever it is the outermost.
 
-    A call with `optimized=False` compiles in a third of that time again, and runs several times
-    slower. It is for little work that is done once.
+    Its scatters may run slower. A call with `optimized=False` compiles in a third of that time
+    again, and runs several times slower. It is for little work that is done once.
     """
+    nested = jax.jit(f, **settings)
 
-    def __init__(self, f: Callable[..., Any], **settings: Any) -> None:
-        self._nested = jax.jit(f, **settings)
-        self._outermost = functools.cache(
-            lambda optimized: jax.jit(f, compiler_options=_options(optimized), **settings)
-        )
+    @functools.cache
+    def outermost(optimized: bool) -> Callable[..., Any]:
+        return jax.jit(f, compiler_options=_options(optimized), **settings)
 
-    def __call__(self, *arguments: Any, optimized: bool = True) -> Any:
+    @functools.wraps(f)
+    def call(*arguments: Any, optimized: bool = True) -> Any:
         # A new array is traced within `jit`, even where no argument is.
         if hardware() is not CPU or is_traced((arguments, jax.device_put(0))):
-            return self._nested(*arguments)
-        return self._outermost(optimized)(*arguments)
+            return nested(*arguments)
+        return outermost(optimized)(*arguments)
 
-    def lower(self, *arguments: Any) -> Any:
-        """As `jax.jit(f).lower`."""
-        return self._nested.lower(*arguments)
+    return call
 
 
 def _options(optimized: bool) -> dict[str, Any]:
     """Without those that the user has set."""
     options: dict[str, Any] = {} if optimized else {"xla_backend_optimization_level": 0}
     if jax.__version__.startswith("0.10."):
-        # XLA's older code generator takes half the time, for code that is as fast.
+        # XLA's older code generator takes half the time.
         options["xla_cpu_use_fusion_emitters"] = False
     return {name: x for name, x in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
