@@ -33,21 +33,22 @@ def call(task, shapes, moves, lengths, logs, *more):
 @hypothesis.settings(suppress_health_check=list(hypothesis.HealthCheck))
 @hypothesis.given(
     seed=st.integers(0, 10_000),
-    states=st.sampled_from([1, 2, 8, 9, 27, 75]),
-    spread=st.sampled_from([1.0, 400.0]),
+    states=st.sampled_from([1, 2, 8, 9, 31]),
+    spread=st.sampled_from([1.0, 30.0, 400.0]),
+    lengths=st.sampled_from([[19, 0, 1, 10], [19, 19, 19, 19, 12], [3, 0, 19], [0] * 4]),
 )
-def test_beliefs_and_their_derivatives(seed, states, spread):
-    rng, lengths = np.random.default_rng(seed), [19, 0, 1, 10]
+def test_beliefs_and_their_derivatives(seed, states, spread, lengths):
+    rng, rows = np.random.default_rng(seed), len(lengths)
 
     def with_zeros(shape):
         return np.where(rng.random(shape) < 0.15, -np.inf, rng.normal(size=shape) * spread)
 
-    moves, logs = with_zeros((states, states)), with_zeros((4, 19, states))
-    shapes, arrays = [(4,), logs.shape], (moves, lengths, logs)
+    moves, logs = with_zeros((states, states)), with_zeros((rows, 19, states))
+    shapes, arrays = [(rows,), logs.shape], (moves, lengths, logs)
     total, beliefs = call(library.SUMS, shapes, *arrays)
     for found, expected in zip((total, beliefs), recursion(*arrays), strict=True):
         assert_allclose(found, expected, atol=1e-9)
-    assert_allclose(call(library.SUMS, [(4,), (4, 0)], *arrays)[0], total)
+    assert_allclose(call(library.SUMS, [(rows,), (rows, 0)], *arrays)[0], total)
     single = call(library.SUMS, shapes, np.float32(moves), lengths, np.float32(logs))[1]
     assert_allclose(single, beliefs, atol=1e-6 * spread)
 
@@ -61,7 +62,7 @@ def test_beliefs_and_their_derivatives(seed, states, spread):
         assert_allclose(found, difference / (2 * step), atol=1e-5)
 
     for steps in (19, 0):
-        weights = rng.normal(size=4), rng.normal(size=(4, steps, states))
+        weights = rng.normal(size=rows), rng.normal(size=(rows, steps, states))
         held, shapes = beliefs[:, :steps], [moves.shape, logs.shape]
         gradients = call(library.GRADIENT, shapes, *arrays, held, *weights)
         backward = sum(np.vdot(g, t) for g, t in zip(gradients, tangents, strict=True))

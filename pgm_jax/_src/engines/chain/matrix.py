@@ -22,18 +22,18 @@ from pgm_jax._src.numerics.device import size_for_planning
 _FEW_JOINT_STATES = 32
 """With more, several variables are quicker to move one at a time than by their joint matrix."""
 
-_FEW_STATES, _FEW_SEQUENCES = 96, 4
+_FEW_STATES, _FEW_SEQUENCES = 128, 3
 """With more of both, XLA's product of matrices beats the kernel's products with vectors."""
 
 _BYTES = 48
-"""The most that the kernel holds for one state at one step. It takes states eight at a time."""
+"""The most that the kernel holds for one state at one step."""
 
 
 def suits_kernel(states: int, steps: int, sequences: int, budget: int) -> bool:
-    """Whether the kernel would be the faster, and one sequence fits the budget."""
+    """Whether the kernel would be the faster, and fits the budget."""
     steps, sequences = size_for_planning(steps), size_for_planning(sequences)
     is_small = states <= _FEW_STATES or sequences <= _FEW_SEQUENCES
-    return is_small and _BYTES * (states + 7) * (steps + 3 * states) <= budget
+    return is_small and _BYTES * states * (steps + states) * sequences <= budget
 
 
 def is_matrix(shape: tuple[int, ...]) -> bool:

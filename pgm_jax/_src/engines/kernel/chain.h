@@ -1,4 +1,4 @@
-// Forward-backward along chains with one transition matrix. Here the lanes hold states, not rows.
+// Forward-backward along chains with one transition matrix, a sequence in each lane.
 //
 // The tasks are those of a contraction. The plan is the number of states and of steps, the entries
 // are the log transitions, a row's index is its length, and its values are the log-likelihoods of
@@ -20,257 +20,253 @@ struct ChainCall : Arguments {
 };
 
 template <class Number>
-class Sequence final : public Stage {
-  static constexpr int N = Number::LANES, BLOCK = REGISTER_BYTES / 16;
+class Sequences final : public Stage {
+  static constexpr int N = Number::LANES;
   using Scalar = typename Number::template WithLanes<1>;
   using Primal = typename Number::Primal;
   using Plain = Doubles<N>;
+  // The steps after which a message is rescaled, and after which the counts move to doubles.
+  static constexpr int RESCALE_AFTER = std::is_same_v<Primal, Pack<float, N>> ? 2 : 8, COUNT_AFTER = 256;
 
  public:
-  Sequence(const ChainCall& call, Scratch& memory, std::vector<double>& gradient)
-      : Stage(1), call_(call), size_(call.size), packs_((call.size + N - 1) / N), memory_(memory), gradient_(gradient) {}
+  Sequences(const ChainCall& call, Scratch& memory, std::vector<double>& gradient)
+      : Stage(N), call_(call), size_(call.size), memory_(memory), gradient_(gradient) {}
 
-  bool attempt(int64_t row, int) override {
+  bool attempt(int64_t first, int count) override {
     auto in_range = [] { return Number::WIDE || stayed_in_range(); };
     watch_range();
     if (matrix_.empty()) prepare(), matrix_fits_ = in_range();
     if (!matrix_fits_) return false;
-    row_ = row, length_ = std::clamp<int64_t>(call_.indices.data[row], 0, call_.steps);
-    goes_back_ = call_.task == GRADIENT || call_.marginals.size;
-    const int64_t kept = packs_ * (goes_back_ ? length_ : 2);
-    likelihoods_ = memory_.reserve<Primal>(length_ * packs_ + BLOCK + kept * (1 + Number::DUAL));
-    beliefs_ = reinterpret_cast<Number*>(likelihoods_ + length_ * packs_ + BLOCK);
+    count_ = count, goes_back_ = call_.task == GRADIENT || call_.marginals.size;
+    for (int lane = 0; lane < N; lane++) row_[lane] = first + std::min(lane, count - 1);
+    lengths_ = Plain::of([&](int lane) { return std::clamp<int64_t>(call_.indices.data[row_[lane]], 0, call_.steps); });
+    shortest_ = call_.steps, longest_ = 1;
+    for (int lane = 0; lane < N; lane++)
+      shortest_ = std::min<int64_t>(shortest_, lengths_[lane]), longest_ = std::max<int64_t>(longest_, lengths_[lane]);
+    const int64_t held = longest_ * size_ + EXP_LANES, kept = size_ * (goes_back_ ? longest_ : 2);
+    likelihoods_ = memory_.reserve<Primal>(held + kept * (1 + Number::DUAL));
+    beliefs_ = reinterpret_cast<Number*>(likelihoods_ + held);
+    total_ = find_likelihoods();
+    if (!in_range()) return false;
     forward();
     if (!in_range()) return false;
-    if (goes_back_ && total_ != -INF) backward();
+    if (goes_back_) backward();
     if (!in_range()) return false;
     write();
     return true;
   }
 
  private:
-  // Pack `p` of the `size_` numbers from `start` on, `stride` apart, with `spare` beyond them.
-  INLINE Plain read(const Floats& array, int64_t start, int64_t stride, int64_t p, double spare) const {
-    if (!array.size) return Plain::zero();
-    return array.typed([&](auto* values) __attribute__((always_inline)) {
-      values += start + p * N * stride;
-      if (p * N + N <= size_) return Plain::of([&](int lane) { return values[lane * stride]; });
-      return Plain::of([&](int lane) { return p * N + lane < size_ ? values[lane * stride] : spare; });
-    });
-  }
-
-  // `f` over COUNT lanes from FIRST on, two halves at a time.
-  template <int FIRST, int COUNT, class Lanes, class F>
-  static INLINE auto across(const Lanes& x, F f) {
-    if constexpr (COUNT == 1) return x.lane(FIRST);
-    else return f(across<FIRST, COUNT / 2>(x, f), across<FIRST + COUNT / 2, COUNT / 2>(x, f));
-  }
-
-  static INLINE Scalar sum_of(const Number* vector, int64_t packs) {
-    Number sum = vector[0];
-    for (int64_t p = 1; p < packs; p++) sum = sum + vector[p];
-    return settled(across<0, N>(sum, [](auto a, auto b) { return a + b; }));
-  }
-
   void prepare() {
-    matrix_.resize(size_ * packs_), transposed_.resize(size_ * packs_), vectors_.resize(3 * packs_);
-    const Floats moving = call_.task == TANGENTS ? call_.d_entries : Floats();
-    auto entry = [&](int64_t start, int64_t stride, int64_t p) {
-      return entry_of<Number>(read(call_.entries, start, stride, p, -INF), Plain::zero(), read(moving, start, stride, p, 0));
-    };
-    for (int64_t i = 0; i < size_; i++)
-      for (int64_t p = 0; p < packs_; p++)
-        matrix_[i * packs_ + p] = entry(i * size_, 1, p), transposed_[i * packs_ + p] = entry(i, size_, p);
+    matrix_.resize(size_ * size_), transposed_.resize(size_ * size_), vectors_.resize(3 * size_);
+    for (int64_t at = 0; at < size_ * size_; at++) {
+      const double tangent = call_.task == TANGENTS && call_.d_entries.size ? call_.d_entries[at] : 0;
+      matrix_[at] = transposed_[at % size_ * size_ + at / size_] =
+          entry_of<Scalar>(Doubles<1>::all(call_.entries[at]), Doubles<1>::zero(), Doubles<1>::all(tangent));
+    }
+  }
+
+  // `yes` in the lanes whose sequence has a step t.
+  INLINE Plain if_active(int64_t t, const Plain& yes) const {
+    return t < shortest_ ? yes : if_above(lengths_, Plain::all(t), yes, Plain::zero());
+  }
+  INLINE Plain read(const Floats& array, int64_t t, int64_t state) const {
+    const int64_t each = call_.steps * size_, place = t * size_ + state;
+    return if_active(t, array.gather<N>([&](int lane) { return row_[lane] * each + place; }));
   }
 
   // Exponentiates each step's values less their peak, and returns the sum of the peaks.
-  NOINLINE double find_likelihoods() {
-    double total = 0;
-    for (int64_t t = 0; t < length_; t++) {
-      const int64_t start = (row_ * call_.steps + t) * size_;
-      Plain peaks = Plain::all(-INF);
-      for (int64_t p = 0; p < packs_; p++) {
-        const Plain logs = read(call_.row_values, start, 1, p, -INF);
-        peaks = if_above(logs, peaks, logs, peaks);
+  NOINLINE Plain find_likelihoods() {
+    Plain total = Plain::zero();
+    const int64_t together = 1 + 64 / size_;
+    Plain* logs = logs_.reserve<Plain>(together * size_ + EXP_LANES);
+    for (int64_t first = 0; first < longest_; first += together) {
+      const int64_t steps = std::min(together, longest_ - first), count = steps * size_;
+      for (int64_t t = 0; t < steps; t++) {
+        Plain peak = Plain::all(-INF), *own = logs + t * size_;
+        for (int64_t i = 0; i < size_; i++)
+          own[i] = read(call_.row_values, first + t, i), peak = if_above(own[i], peak, own[i], peak);
+        peak = if_equal(peak - peak, 0, peak, Plain::zero()), total = total + peak;
+        for (int64_t i = 0; i < size_; i++) own[i] = own[i] - peak;
       }
-      double peak = across<0, N>(peaks, [](auto a, auto b) { return if_above(a, b, a, b); })[0];
-      total += peak = -INF < peak && peak < INF ? peak : 0;
-      for (int64_t p = 0; p < packs_; p++) {
-        const Plain logs = read(call_.row_values, start, 1, p, -INF) - peak;
-        if constexpr (Number::WIDE) likelihoods_[t * packs_ + p] = exp_of(logs);
-        else likelihoods_[t * packs_ + p] = logs;
+      if constexpr (Number::WIDE) {
+        for (int64_t i = 0; i < count; i++) likelihoods_[first * size_ + i] = exp_of(logs[i]);
+      } else {
+        constexpr int LANES = std::max(N, EXP_LANES);
+        std::fill_n(logs + count, EXP_LANES, Plain::zero());
+        for (int64_t i = 0; i < count; i += LANES / N) {
+          const double* flat = reinterpret_cast<const double*>(logs + i);
+          const auto found = as<typename Primal::template WithLanes<LANES>>(
+              exp_of(Doubles<LANES>::of([=](int lane) { return flat[lane]; })));
+          std::memcpy(likelihoods_[first * size_ + i].parts, found.parts, sizeof found);
+        }
       }
-    }
-    if constexpr (!Number::WIDE) {
-      // One exponential is a long chain of steps that wait for each other, so several go together.
-      using Block = Doubles<BLOCK * N>;
-      std::fill_n(likelihoods_ + length_ * packs_, BLOCK, Plain::zero());
-      Block* blocks = reinterpret_cast<Block*>(likelihoods_);
-      for (int64_t i = 0; i * BLOCK < length_ * packs_; i++) blocks[i] = as<Block>(exp_of(blocks[i]));
     }
     return total;
   }
 
   // A cotangent of the beliefs goes in as the tangent of the likelihoods.
-  INLINE Number likelihood(int64_t t, int64_t p) const {
-    const Primal& value = likelihoods_[t * packs_ + p];
+  INLINE Number likelihood(int64_t t, int64_t state) const {
+    const Primal& value = likelihoods_[t * size_ + state];
     if constexpr (Number::DUAL) {
       const Floats& moving = call_.task == TANGENTS ? call_.d_row_values : call_.d_marginals;
-      return {value, value * as<Primal>(read(moving, (row_ * call_.steps + t) * size_, 1, p, 0))};
+      return {value, moving.size ? value * as<Primal>(read(moving, t, state)) : Primal::zero()};
     } else {
       return value;
     }
   }
 
-  template <int PACKS>
-  INLINE void multiply_some(const Number* vector, const Number* matrix, Number* out) const {
-    // Enough sums take turns that none waits for its last addition.
-    constexpr int TURNS = PACKS == 1 ? 2 : 1;
-    Number sums[TURNS][PACKS];
-    for (auto& own : sums) for (Number& sum : own) sum = Number::zero();
-    const int64_t packs = packs_, whole = size_ / N;
-    auto add = [&](const Number& weights, int lane, int turn) __attribute__((always_inline)) {
-      const Number weight = Number::spread(weights.lane(lane));
-      for (int p = 0; p < PACKS; p++) sums[turn][p] = multiply_add(sums[turn][p], weight, matrix[p]);
-      matrix += packs;
-    };
-    for (int64_t i = 0; i < whole; i++)
-      for (int lane = 0; lane < N; lane += TURNS)
-        for (int turn = 0; turn < TURNS; turn++) add(vector[i], lane + turn, turn);
-    for (int lane = 0; lane < size_ - whole * N; lane++) add(vector[whole], lane, 0);
-    for (int p = 0; p < PACKS; p++) out[p] = settled(TURNS == 1 ? sums[0][p] : sums[0][p] + sums[TURNS - 1][p]);
+  // `vector` times the columns of a matrix from `first` on, up to SOME at a time.
+  template <int SOME = N == 1 && !Number::WIDE ? 8 : std::min(8, sums_in_registers<Number>())>
+  INLINE void multiply(const Number* vector, const Scalar* matrix, Number* out, int64_t first = 0) const {
+    const int64_t size = size_;
+    for (; first + SOME <= size; first += SOME) {
+      Number sums[SOME];
+      for (Number& sum : sums) sum = Number::zero();
+      for (int64_t i = 0; i < size; i++)
+        for (int j = 0; j < SOME; j++) sums[j] = multiply_add(sums[j], vector[i], Number::spread(matrix[i * size + first + j]));
+      for (int j = 0; j < SOME; j++) out[first + j] = settled(sums[j]);
+    }
+    if constexpr (SOME > 1) multiply<SOME / 2>(vector, matrix, out, first);
   }
 
-  // `vector` times a matrix. At some steps t the product is then divided by a power of two, to keep
-  // it near one, and the exponent is returned.
-  INLINE double multiply(const Number* vector, const Number* matrix, Number* out, int64_t t) const {
-    constexpr int MANY = Number::WIDE ? 1 : std::max<int>(2, 8 * REGISTER_BYTES / sizeof(Number));
-    int64_t p = 0;
-    if constexpr (MANY > 2)
-      for (; p + MANY <= packs_; p += MANY) multiply_some<MANY>(vector, matrix + p, out + p);
-    if constexpr (MANY > 1)
-      for (; p + 2 <= packs_; p += 2) multiply_some<2>(vector, matrix + p, out + p);
-    for (; p < packs_; p++) multiply_some<1>(vector, matrix + p, out + p);
-    if constexpr (Number::WIDE) {
-      return 0;
-    } else {
-      if (t % 8) return 0;
-      const Doubles<1> sum = primal(sum_of(out, packs_));
-      const Doubles<1> exponent = if_equal(sum, 0, sum, exponent_of(sum));
-      const Number factor = constant<Number>(two_to(exponent * -1.0)[0]);
-      for (p = 0; p < packs_; p++) out[p] = out[p] * factor;
-      return exponent[0];
-    }
+  // In the lanes that have no step t, the message stays as it was `before`.
+  INLINE void stand_still(int64_t t, const Number* before, Number* now) const {
+    if (t < shortest_) return;
+    const Plain moves = if_active(t, Plain::all(1));
+    const Number yes = as<Number>(moves), no = as<Number>(Plain::all(1) - moves);
+    for (int64_t i = 0; i < size_; i++) now[i] = settled(now[i] * yes + before[i] * no);
+  }
+
+  INLINE Number sum_of(const Number* vector) const {
+    Number sum = vector[0];
+    for (int64_t i = 1; i < size_; i++) sum = sum + vector[i];
+    return settled(sum);
   }
 
   NOINLINE void forward() {
-    const double peaks = find_likelihoods();
-    double exponent = 0;
-    Number* now = nullptr;
-    for (int64_t t = 0; t < length_; t++) {
+    Plain exponent = Plain::zero();
+    Number *now = beliefs_, factor;
+    for (int64_t i = 0; i < size_; i++) now[i] = likelihood(0, i);
+    for (int64_t t = 1; t < longest_; t++) {
       const Number* before = now;
-      now = beliefs_ + (goes_back_ ? t : t % 2) * packs_;
-      if (t) exponent += multiply(before, matrix_.data(), now, t);
-      for (int64_t p = 0; p < packs_; p++) now[p] = t ? now[p] * likelihood(t, p) : likelihood(t, p);
+      now = beliefs_ + (goes_back_ ? t : t % 2) * size_;
+      multiply(before, matrix_.data(), now);
+      for (int64_t i = 0; i < size_; i++) now[i] = now[i] * likelihood(t, i);
+      stand_still(t, before, now);
+      if (t % RESCALE_AFTER == 0) exponent = exponent + rescale(now, size_, factor);
     }
-    root_ = length_ ? sum_of(now, packs_) : constant<Scalar>(1);
-    total_ = log_of(primal(root_))[0] + peaks + exponent * LN2;
+    root_ = sum_of(now);
+    total_ = if_active(0, total_ + log_of(primal(root_)) + exponent * LN2);
   }
 
   // Turns each filtered belief into the smoothed one, and counts the transitions if they are wanted.
   NOINLINE void backward() {
-    Number *later = &vectors_[packs_], *after = &vectors_[2 * packs_];
-    const bool counting = call_.task == GRADIENT && call_.d_entries.size;
-    pairs_.assign(counting ? size_ * packs_ : 0, Number::zero());
-    std::fill_n(after, packs_, constant<Number>(1));
-    double exponent = 0;
-    for (int64_t t = length_ - 1; t >= 0; t--) {
-      Number *belief = beliefs_ + t * packs_, *joint = vectors_.data();
-      for (int64_t p = 0; p < packs_; p++) joint[p] = belief[p] * after[p];
-      const Scalar share = inverse(sum_of(joint, packs_));
-      if (counting && t < length_ - 1) {
-        const Scalar scale = share * as<Scalar>(two_to(Doubles<1>::all(-exponent)));
-        for (int64_t i = 0; i < size_; i++) {
-          const Number weight = Number::spread(belief[uint64_t(i) / N].lane(uint64_t(i) % N) * scale);
-          Number* own = &pairs_[i * packs_];
-          for (int64_t p = 0; p < packs_; p++) own[p] = multiply_add(own[p], weight, later[p]);
-        }
-      }
-      for (int64_t p = 0; p < packs_; p++) belief[p] = joint[p] * Number::spread(share);
+    Number *later = vectors_.data(), *after = later + size_, *spare = after + size_;
+    Number factor = constant<Number>(1);
+    pairs_.assign(gradient_.size(), Number::zero()), counts_.assign(gradient_.size(), 0);
+    std::fill_n(after, size_, factor);
+    for (int64_t t = longest_ - 1; t >= 0; t--) {
+      Number* belief = beliefs_ + t * size_;
+      for (int64_t i = 0; i < size_; i++) spare[i] = belief[i] * after[i];
+      const Number share = safe_inverse(sum_of(spare));
+      if (!pairs_.empty() && t < longest_ - 1) count_pairs(t, belief, later, share * factor);
+      for (int64_t i = 0; i < size_; i++) belief[i] = spare[i] * share;
       if (!t) break;
-      for (int64_t p = 0; p < packs_; p++) later[p] = likelihood(t, p) * after[p];
-      exponent = multiply(later, transposed_.data(), after, t);
+      for (int64_t i = 0; i < size_; i++) later[i] = likelihood(t, i) * after[i];
+      multiply(later, transposed_.data(), spare);
+      stand_still(t, after, spare), std::swap(after, spare);
+      factor = constant<Number>(1);
+      if (t % RESCALE_AFTER == 0) rescale(after, size_, factor);
     }
   }
 
-  // What the task wants of a belief or a count: itself, its tangent, or the gradient that they make.
-  INLINE Plain result_of(const Number& x, double weight) const {
-    if constexpr (Number::DUAL) return as<Plain>(x.value) * weight + as<Plain>(x.tangent);
-    else return as<Plain>(x) * weight;
+  NOINLINE void count_pairs(int64_t t, const Number* belief, const Number* later, Number share) {
+    const int64_t size = size_;
+    share = share * as<Number>(if_active(t + 1, Plain::all(1)));
+    for (int64_t i = 0; i < size; i++) {
+      const Number weight = belief[i] * share;
+      Number* __restrict own = &pairs_[i * size];
+      for (int64_t j = 0; j < size; j++) own[j] = multiply_add(own[j], weight, later[j]);
+    }
+    if (t % COUNT_AFTER) return;
+    const Plain weights = weights_of_rows();
+    for (int64_t at = 0; at < size * size; at++) {
+      const Plain found = result_of(pairs_[at] * Number::spread(matrix_[at]), weights);
+      for (int lane = 0; lane < count_; lane++) counts_[at] += total_[lane] == -INF ? 0 : found[lane];
+      pairs_[at] = Number::zero();
+    }
+  }
+
+  // The task wants `weight * value + tangent` of each belief and count.
+  Plain weights_of_rows() const {
+    return Plain::of([&](int lane) { return call_.task == GRADIENT ? call_.totals[row_[lane]] : call_.task == SUMS; });
+  }
+  static INLINE Plain result_of(const Number& x, const Plain& weights) {
+    if constexpr (Number::DUAL) return as<Plain>(x.value) * weights + as<Plain>(x.tangent);
+    else return as<Plain>(x) * weights;
   }
 
   NOINLINE void write() {
-    const bool possible = total_ != -INF;
-    const double weight = call_.task == GRADIENT ? call_.totals[row_] : call_.task == SUMS;
-    if (call_.task == SUMS) call_.totals.set(row_, total_);
+    Plain totals = total_;
     if constexpr (Number::DUAL)
-      if (call_.task == TANGENTS)
-        call_.totals.set(row_, possible ? as<Doubles<1>>(root_.tangent * inverse(root_.value))[0] : 0);
+      totals = if_equal(total_, -INF, Plain::zero(), if_active(0, as<Plain>(root_.tangent * safe_inverse(root_.value))));
+    for (int lane = 0; call_.task != GRADIENT && lane < count_; lane++) call_.totals.set(row_[lane], totals[lane]);
+    for (size_t at = 0; at < counts_.size(); at++) gradient_[at] += counts_[at];
     const Floats& array = call_.task == SUMS ? call_.marginals : call_.task == TANGENTS ? call_.d_marginals : call_.d_row_values;
-    if (array.size)
-      array.typed([&](auto* values) {
-        const int64_t length = possible ? length_ : 0;
-        values += row_ * call_.steps * size_;
-        for (int64_t t = 0; t < length; t++)
-          for (int64_t p = 0; p < packs_; p++) {
-            const Plain found = result_of(beliefs_[t * packs_ + p], weight);
-            auto* own = values + t * size_ + p * N;
-            if (p * N + N <= size_) for (int lane = 0; lane < N; lane++) own[lane] = found[lane];
-            else for (int lane = 0; lane < size_ - p * N; lane++) own[lane] = found[lane];
-          }
-        std::fill(values + length * size_, values + call_.steps * size_, 0);
-      });
-    for (int64_t i = 0; possible && !gradient_.empty() && i < size_; i++)
-      for (int64_t p = 0; p < packs_; p++) {
-        const Plain counts = result_of(pairs_[i * packs_ + p] * matrix_[i * packs_ + p], weight);
-        for (int lane = 0; lane < N && p * N + lane < size_; lane++) gradient_[i * size_ + p * N + lane] += counts[lane];
+    if (!array.size) return;
+    constexpr int64_t TOGETHER = 128;
+    const Plain weights = weights_of_rows();
+    const Plain ends = if_equal(total_, -INF, Plain::zero(), lengths_) * double(size_);
+    const int64_t each = call_.steps * size_;
+    Plain* found = logs_.reserve<Plain>(TOGETHER);
+    array.typed([&](auto* values) {
+      for (int64_t first = 0; first < longest_ * size_; first += TOGETHER) {
+        const int64_t count = std::min(TOGETHER, longest_ * size_ - first);
+        for (int64_t i = 0; i < count; i++) found[i] = result_of(beliefs_[first + i], weights);
+        for (int lane = 0; lane < count_; lane++) {
+          auto* own = values + row_[lane] * each + first;
+          for (int64_t i = 0; i < count; i++) own[i] = found[i][lane];
+        }
       }
+      for (int lane = 0; lane < count_; lane++)
+        std::fill(values + row_[lane] * each + int64_t(ends[lane]), values + (row_[lane] + 1) * each, 0);
+    });
   }
 
   const ChainCall& call_;
-  const int64_t size_, packs_;  // The states, and the packs that hold them.
+  const int64_t size_;
   Scratch& memory_;
   std::vector<double>& gradient_;
-  std::vector<Number> matrix_, transposed_, vectors_, pairs_;
+  Scratch logs_;
+  std::vector<double> counts_;
+  std::vector<Scalar> matrix_, transposed_;
+  std::vector<Number> vectors_, pairs_;
   bool matrix_fits_ = false, goes_back_ = false;
-  int64_t row_ = 0, length_ = 0;
+  int count_ = 0;
+  int64_t row_[N], shortest_ = 0, longest_ = 0;
   Primal* likelihoods_ = nullptr;
   Number* beliefs_ = nullptr;
-  Scalar root_;
-  double total_ = 0;
+  Number root_;
+  Plain lengths_, total_;
 };
 
 class Chains final : public JobWithGradient {
  public:
-  Chains(Task task, Span<Buffer> buffers, int threads) : call_(task, buffers) {
-    share_out(call_.rows, call_.steps * (call_.size * call_.size + 500.0), 1, threads);
+  Chains(Task task, Span<Buffer> buffers, int threads) : call_(task, buffers), packed_(call_.rows >= 4) {
+    share_out(call_.rows, call_.steps * (call_.size * call_.size + 200.0), packed_ ? 16 : 1, threads);
     begin_gradient(call_);
   }
 
   void work(int worker) override {
     Scratch memory;
-    Stages stages;
-    auto add = [&](auto number) {
-      using Number = decltype(number);
-      if (call_.is_dual()) stages.add(new Sequence<Dual<Number>>(call_, memory, gradients_[worker]));
-      else stages.add(new Sequence<Number>(call_, memory, gradients_[worker]));
-    };
-    add(Doubles<8>{}), add(Wide<8>{});
-    stages.run(first_row(worker), first_row(worker + 1));
+    stages_for<Sequences>(packed_, call_.entries.single, call_.is_dual(), call_, memory, gradients_[worker])
+        .run(first_row(worker), first_row(worker + 1));
   }
 
  private:
   const ChainCall call_;
+  const bool packed_;
 };
 
 }  // namespace pgm

@@ -248,17 +248,9 @@ class Contraction final : public JobWithGradient {
   void work(int worker) override {
     Workspace space;
     space.gradient = gradients_[worker].data();
-    Stages stages;
-    auto add = [&](auto number) {
-      using Number = decltype(number);
-      if (call_.is_dual()) stages.add(new Tile<Dual<Number>>(call_, space));
-      else stages.add(new Tile<Number>(call_, space));
-    };
     // Modes use doubles throughout, so that rounding breaks a tie alike in a batch of any size.
-    if (packed_ && call_.entries.single && !call_.plan.needs_double && call_.task != BEST) add(Pack<float, 16>{});
-    if (packed_) add(Doubles<8>{}), add(Wide<4>{});
-    else add(Doubles<1>{}), add(Wide<1>{});
-    stages.run(first_row(worker), first_row(worker + 1));
+    const bool floats = call_.entries.single && !call_.plan.needs_double && call_.task != BEST;
+    stages_for<Tile>(packed_, floats, call_.is_dual(), call_, space).run(first_row(worker), first_row(worker + 1));
   }
 
  private:

@@ -157,6 +157,20 @@ class Stages {
   std::vector<std::unique_ptr<Stage>> stages_;
 };
 
+// The stages of `Tile` for many rows at once or for one at a time. Packed numbers all have 64 bytes.
+template <template <class> class Tile, class... Arguments>
+Stages stages_for(bool packed, bool from_floats, bool dual, Arguments&... arguments) {
+  Stages stages;
+  auto add = [&](auto number) {
+    if (dual) stages.add(new Tile<Dual<decltype(number)>>(arguments...));
+    else stages.add(new Tile<decltype(number)>(arguments...));
+  };
+  if (packed && from_floats) add(Pack<float, 16>{});
+  if (packed) add(Doubles<8>{}), add(Wide<4>{});
+  else add(Doubles<1>{}), add(Wide<1>{});
+  return stages;
+}
+
 // Rows are shared out in fixed ranges, so that results do not depend on the timing of threads.
 class Job {
  public:

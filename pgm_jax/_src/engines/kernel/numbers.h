@@ -134,10 +134,6 @@ INLINE Doubles<N> clamp(const Doubles<N>& x, double low, double high) {
   return if_above(x, most, most, if_above(x, least, x, least));
 }
 template <class T, int N>
-INLINE Pack<T, N> inverse(const Pack<T, N>& x) {
-  return Pack<T, N>::all(1) / x;
-}
-template <class T, int N>
 INLINE Pack<T, N> settled(const Pack<T, N>& x) {
   return x;
 }
@@ -214,10 +210,6 @@ template <int N>
 INLINE Wide<N> operator*(const Wide<N>& a, const Wide<N>& b) {
   return {a.mantissa * b.mantissa, a.exponent + b.exponent};
 }
-template <int N>
-INLINE Wide<N> inverse(const Wide<N>& x) {
-  return {inverse(x.mantissa), x.exponent * -1.0};
-}
 
 template <class Base>
 struct Dual {
@@ -276,11 +268,6 @@ INLINE Dual<Base> operator*(const Dual<Base>& a, const Dual<Base>& b) {
   return {a.value * b.value, a.value * b.tangent + a.tangent * b.value};
 }
 template <class Base>
-INLINE Dual<Base> inverse(const Dual<Base>& x) {
-  const Base value = inverse(x.value);
-  return {value, x.tangent * value * value * constant<Base>(-1)};
-}
-template <class Base>
 INLINE Dual<Base> settled(const Dual<Base>& x) {
   return {settled(x.value), settled(x.tangent)};
 }
@@ -296,12 +283,48 @@ INLINE Number multiply_add(const Number& sum, const Number& a, const Number& b) 
 // `1 / x`. Where `x` is zero it is that of one, so that no flag is raised.
 template <class Number>
 INLINE Number safe_inverse(const Number& x) {
-  using Plain = Doubles<Number::LANES>;
-  Plain digits;
-  if constexpr (Number::WIDE) digits = primal(x).mantissa;
-  else digits = as<Plain>(primal(x));
-  return inverse(settled(x + as<Number>(if_equal(digits, 0, Plain::all(1), Plain::zero()))));
+  if constexpr (Number::DUAL) {
+    const auto value = safe_inverse(x.value);
+    return {value, x.tangent * value * value * constant<typename Number::Primal>(-1)};
+  } else if constexpr (Number::WIDE) {
+    const Number y = settled(x);
+    return {safe_inverse(y.mantissa), if_equal(y.mantissa, 0, y.mantissa, y.exponent * -1.0)};
+  } else {
+    return Number::all(1) / each([](auto a) { return a == 0 ? a + 1 : a; }, x);
+  }
 }
+
+// How many sums of this kind leave half of the registers for their operands.
+template <class Number>
+constexpr int sums_in_registers() {
+  const int registers = sizeof(Number) / (Number::LANES == 1 ? sizeof(double) : REGISTER_BYTES);
+  return Number::WIDE ? 1 : std::max(1, (REGISTER_BYTES == 64 ? 16 : 8) / registers);
+}
+
+template <class Number>
+INLINE void scale(Number* values, int64_t count, Number factor) {
+  if constexpr (!Number::WIDE)
+    for (int64_t i = 0; i < count; i++) values[i] = values[i] * factor;
+}
+
+// Multiplies a message by the `factor` that brings its largest entry near one. That is a power of
+// two, so nothing is rounded. Returns the exponent that was taken out. Wide numbers need none.
+template <class Number>
+INLINE Doubles<Number::LANES> rescale(Number* values, int64_t count, Number& factor) {
+  using Plain = Doubles<Number::LANES>;
+  if constexpr (Number::WIDE) {
+    return Plain::zero();
+  } else {
+    auto largest = Number::Primal::zero();
+    for (int64_t i = 0; i < count; i++) largest = if_above(primal(values[i]), largest, primal(values[i]), largest);
+    const Plain peak = as<Plain>(largest), exponent = if_equal(peak, 0, Plain::zero(), exponent_of(peak));
+    scale(values, count, factor = as<Number>(two_to(exponent * -1.0)));
+    return exponent;
+  }
+}
+
+// One exponential is a long chain of steps that wait for each other, so this many go together.
+constexpr int EXP_LANES = REGISTER_BYTES / 2;
 
 // e^x, to the precision of a double. +inf gives NaN.
 template <int N>

@@ -17,8 +17,7 @@ class Passes {
 
   // Exponentiates the shared tables.
   NOINLINE void prepare() {
-    // One exponential is a long chain of steps that wait for each other, so several go together.
-    constexpr int B = REGISTER_BYTES / 2;
+    constexpr int B = EXP_LANES;
     using Block = typename Number::template WithLanes<B>;
     shared = shared_memory_.reserve<Scalar>(plan.shared_slots);
     states.resize(plan.columns * int64_t(N));
@@ -116,7 +115,7 @@ class Passes {
     Plain exponent = Plain::zero();
     for (int number = plan.leaves; number < plan.nodes; number++) {
       const Node& node = plan.node[number];
-      if (node.kind == RESCALE) exponent = exponent + rescale(node);
+      if (node.kind == RESCALE) exponent = exponent + rescale(slots + node.value, node.count, slots[node.list]);
       else if (plan.node[node.left].kind == SHARED) contract(number, shared);
       else contract(number, slots);
     }
@@ -167,26 +166,6 @@ class Passes {
     }
     offset = offset + peak;
     if (call.task == GRADIENT) own_peaks[leaf] = peak;
-  }
-
-  static INLINE void scale(Number* values, int32_t count, Number factor) {
-    if constexpr (!Number::WIDE)
-      for (int32_t i = 0; i < count; i++) values[i] = values[i] * factor;
-  }
-
-  // Divides a message by a power of two, which is exact, so that its largest entry is near one.
-  INLINE Plain rescale(const Node& node) {
-    if constexpr (Number::WIDE) {
-      return Plain::zero();
-    } else {
-      Number* values = slots + node.value;
-      Primal largest = Primal::zero();
-      for (int32_t i = 0; i < node.count; i++)
-        largest = if_above(primal(values[i]), largest, primal(values[i]), largest);
-      const Plain peak = as<Plain>(largest), exponent = if_equal(peak, 0, Plain::zero(), exponent_of(peak));
-      scale(values, node.count, slots[node.list] = as<Number>(two_to(exponent * -1.0)));
-      return exponent;
-    }
   }
 
   template <class Left>

@@ -98,30 +98,34 @@ INLINE void block(const Loops::Offsets* rows, const Loops::Offsets* columns, Spa
     }
 }
 
+// Covers the rows from `i` on with blocks, as tall as they can be.
+template <bool MAXIMIZE, int ROWS, int COLUMNS, class... Rest>
+INLINE void strip(const Loops& loops, int64_t i, const Loops::Offsets* columns, Rest... rest) {
+  for (const int64_t height = loops.rows.size(); i + ROWS <= height; i += ROWS)
+    block<MAXIMIZE, ROWS, COLUMNS>(&loops.rows[i], columns, rest...);
+  if constexpr (ROWS > 1) strip<MAXIMIZE, ROWS / 2, COLUMNS>(loops, i, columns, rest...);
+}
+
+// Covers the columns from `j` on with strips, as broad as they can be.
+template <bool MAXIMIZE, int ROWS, int COLUMNS, class... Rest>
+INLINE void strips(const Loops& loops, int64_t j, Rest... rest) {
+  for (const int64_t breadth = loops.columns.size(); j + COLUMNS <= breadth; j += COLUMNS)
+    strip<MAXIMIZE, ROWS, COLUMNS>(loops, 0, &loops.columns[j], rest...);
+  if constexpr (COLUMNS > 1) strips<MAXIMIZE, ROWS, COLUMNS / 2>(loops, j, rest...);
+}
+
 // A long sum is taken in runs of this many terms, which stay in the cache and round less.
 constexpr int64_t RUN = 128;
 
 template <bool MAXIMIZE, class Number, class A>
 NOINLINE void dense(const Loops& loops, Number* out, const A* a, const Number* b) {
-  // The other kinds of number leave no registers for a block.
-  constexpr bool PLAIN = !MAXIMIZE && !Number::WIDE;
-  constexpr int TALL = !PLAIN ? 1 : Number::LANES == 1 ? 4 : 2, BROAD = PLAIN && !Number::DUAL ? 2 : 1;
-  const int64_t height = loops.rows.size(), breadth = loops.columns.size(), depth = loops.summed.size();
+  constexpr int SUMS = MAXIMIZE ? 1 : sums_in_registers<Number>();
+  constexpr int COLUMNS = SUMS >= 16 ? 4 : SUMS >= 4 ? 2 : 1;
+  const int64_t depth = loops.summed.size();
   for (const Loops::Offsets& at : loops.batch)
     for (int64_t k = 0; k < depth; k += RUN) {
       const Span<Loops::Offsets> run{&loops.summed[k], std::min(RUN, depth - k)};
-      auto strip = [&](auto wide, const Loops::Offsets* columns) __attribute__((always_inline)) {
-        int64_t i = 0;
-        for (; i + TALL <= height; i += TALL)
-          block<MAXIMIZE, TALL, wide()>(&loops.rows[i], columns, run, k, out + at.out, a + at.a, b + at.b);
-        if constexpr (TALL > 1)
-          for (; i < height; i++)
-            block<MAXIMIZE, 1, wide()>(&loops.rows[i], columns, run, k, out + at.out, a + at.a, b + at.b);
-      };
-      int64_t j = 0;
-      for (; j + BROAD <= breadth; j += BROAD) strip(std::integral_constant<int, BROAD>{}, &loops.columns[j]);
-      if constexpr (BROAD > 1)
-        if (j < breadth) strip(std::integral_constant<int, 1>{}, &loops.columns[j]);
+      strips<MAXIMIZE, SUMS / COLUMNS, COLUMNS>(loops, 0, run, k > 0, out + at.out, a + at.a, b + at.b);
     }
 }
 

@@ -35,7 +35,7 @@ class Normalizing final : public Job {
 
   // A row of a table goes in each lane.
   void work(int) override {
-    constexpr int N = REGISTER_BYTES / 2;
+    constexpr int N = EXP_LANES;
     using Plain = Doubles<N>;
     for (const Rows& rows : spans_)
       for (int64_t first = rows.start; first < rows.stop; first += int64_t(N) * rows.length) {
