@@ -50,7 +50,7 @@ def test_beliefs_and_their_derivatives(seed, states, spread, lengths):
         assert_allclose(found, expected, atol=1e-9)
     assert_allclose(call(library.SUMS, [(rows,), (rows, 0)], *arrays)[0], total)
     single = call(library.SUMS, shapes, np.float32(moves), lengths, np.float32(logs))[1]
-    assert_allclose(single, beliefs, atol=1e-6 * spread)
+    assert_allclose(single, beliefs, rtol=2e-6 * spread, atol=1e-36)
 
     tangents, step = (rng.normal(size=moves.shape), rng.normal(size=logs.shape)), 1e-4
     changes = call(library.TANGENTS, shapes, *arrays, beliefs, *tangents)

@@ -77,29 +77,38 @@ class Sequences final : public Stage {
 
   // Exponentiates each step's values less their peak, and returns the sum of the peaks.
   NOINLINE Plain find_likelihoods() {
+    using Logs = std::conditional_t<Number::WIDE, Plain, Primal>;
     Plain total = Plain::zero();
-    const int64_t together = 1 + 64 / size_;
-    Plain* logs = logs_.reserve<Plain>(together * size_ + EXP_LANES);
+    const int64_t together = 1 + 127 / size_;
+    Logs* logs = logs_.reserve<Logs>(together * size_ + EXP_LANES);
     for (int64_t first = 0; first < longest_; first += together) {
       const int64_t steps = std::min(together, longest_ - first), count = steps * size_;
-      for (int64_t t = 0; t < steps; t++) {
-        Plain peak = Plain::all(-INF), *own = logs + t * size_;
-        for (int64_t i = 0; i < size_; i++)
-          own[i] = read(call_.row_values, first + t, i), peak = if_above(own[i], peak, own[i], peak);
-        peak = if_equal(peak - peak, 0, peak, Plain::zero()), total = total + peak;
+      call_.row_values.typed([&](auto* values) {
+        for (int lane = 0; lane < N; lane++) {
+          const auto* own = values + (row_[lane] * call_.steps + first) * size_;
+          const int64_t given = std::clamp<int64_t>((lengths_[lane] - first) * size_, 0, count);
+          for (int64_t i = 0; i < given; i++) logs[i].set_lane(lane, Logs::template WithLanes<1>::all(own[i]));
+          for (int64_t i = given; i < count; i++) logs[i].set_lane(lane, Logs::template WithLanes<1>::zero());
+        }
+      });
+      for (Logs* own = logs; own < logs + count; own += size_) {
+        Logs peak = own[0];
+        for (int64_t i = 1; i < size_; i++) peak = if_above(own[i], peak, own[i], peak);
+        peak = each([](auto x) { return x - x == 0 ? x : decltype(x){}; }, peak), total = total + as<Plain>(peak);
         for (int64_t i = 0; i < size_; i++) own[i] = own[i] - peak;
       }
-      if constexpr (Number::WIDE) {
-        for (int64_t i = 0; i < count; i++) likelihoods_[first * size_ + i] = exp_of(logs[i]);
-      } else {
-        constexpr int LANES = std::max(N, EXP_LANES);
+      Primal* out = likelihoods_ + first * size_;
+      if constexpr (std::is_same_v<Primal, Plain>) {
+        using Block = Doubles<std::max(N, EXP_LANES)>;
         std::fill_n(logs + count, EXP_LANES, Plain::zero());
-        for (int64_t i = 0; i < count; i += LANES / N) {
-          const double* flat = reinterpret_cast<const double*>(logs + i);
-          const auto found = as<typename Primal::template WithLanes<LANES>>(
-              exp_of(Doubles<LANES>::of([=](int lane) { return flat[lane]; })));
-          std::memcpy(likelihoods_[first * size_ + i].parts, found.parts, sizeof found);
+        for (int64_t i = 0; i < count; i += Block::LANES / N) {
+          Block block;
+          std::memcpy(block.parts, logs[i].parts, sizeof block);
+          block = as<Block>(exp_of(block));
+          std::memcpy(out[i].parts, block.parts, sizeof block);
         }
+      } else {
+        for (int64_t i = 0; i < count; i++) out[i] = exp_of(logs[i]);
       }
     }
     return total;
@@ -120,6 +129,11 @@ class Sequences final : public Stage {
   template <int SOME = N == 1 && !Number::WIDE ? 8 : std::min(8, sums_in_registers<Number>())>
   INLINE void multiply(const Number* vector, const Scalar* matrix, Number* out, int64_t first = 0) const {
     const int64_t size = size_;
+    if constexpr (std::is_same_v<Number, Doubles<1>> && SOME == 8) {
+      // For one sequence the lanes are free to hold states.
+      first = multiply_by_states<32>(vector, matrix, out, first);
+      first = multiply_by_states<8>(vector, matrix, out, first);
+    }
     for (; first + SOME <= size; first += SOME) {
       Number sums[SOME];
       for (Number& sum : sums) sum = Number::zero();
@@ -128,6 +142,20 @@ class Sequences final : public Stage {
       for (int j = 0; j < SOME; j++) out[first + j] = settled(sums[j]);
     }
     if constexpr (SOME > 1) multiply<SOME / 2>(vector, matrix, out, first);
+  }
+
+  template <int SOME>
+  INLINE int64_t multiply_by_states(const Number* vector, const Scalar* matrix, Number* out, int64_t first) const {
+    for (const int64_t size = size_; first + SOME <= size; first += SOME) {
+      auto sums = Doubles<SOME>::zero();
+      for (int64_t i = 0; i < size; i++) {
+        Doubles<SOME> moves;
+        std::memcpy(moves.parts, matrix[i * size + first].parts, sizeof moves);
+        sums = sums + Doubles<SOME>::spread(vector[i]) * moves;
+      }
+      std::memcpy(out[first].parts, sums.parts, sizeof sums);
+    }
+    return first;
   }
 
   // In the lanes that have no step t, the message stays as it was `before`.

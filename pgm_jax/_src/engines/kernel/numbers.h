@@ -341,6 +341,23 @@ INLINE Wide<N> exp_of(const Doubles<N>& x) {
   return {if_equal(x, -INF, zero, series + (finite - finite)), if_equal(x, -INF, x, k)};
 }
 
+// The same in floats, for x up to 0. A result too small for one raises the flag.
+template <int N>
+INLINE Pack<float, N> exp_of(const Pack<float, N>& logs) {
+  using Floats = Pack<float, N>;
+  auto all = Floats::all;
+  const Floats zero = all(0), least = all(-87), x = if_above(least, logs, least, logs);
+  Floats rounded = x * all(1 / LN2) + all(0x1.8p23f + 127);
+  const Floats k = rounded - all(0x1.8p23f + 127), rest = x - k * all(0.693359375f) - k * all(-2.12194440e-4f);
+  Floats series = all(1 / 5040.0);
+  for (float factorial : {720, 120, 24, 6, 2, 1, 1}) series = series * rest + all(1 / factorial);
+  Pack<uint32_t, N> bits;
+  std::memcpy(bits.parts, rounded.parts, sizeof bits);
+  bits = each([](auto own) { return own << 23; }, bits);
+  std::memcpy(rounded.parts, bits.parts, sizeof bits);
+  return series * rounded * if_above(least, logs, if_above(logs, all(-INF), all(1e-30f), zero), all(1));
+}
+
 template <class Number>
 INLINE Doubles<Number::LANES> log_of(const Number& number) {
   using Plain = Doubles<Number::LANES>;
