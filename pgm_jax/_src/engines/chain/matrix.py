@@ -56,8 +56,8 @@ def _sums(chain: Chain, *, smooths: bool, on_kernel: bool) -> tuple[Array, Array
     (steps, batch), states = chain.active.shape, math.prod(chain.shape)
     moves = eliminate(chain.shared, chain.earlier + chain.interface)[0]
     moves = jnp.broadcast_to(moves, (*chain.shape, *chain.shape, 1)).ravel()
-    logs = masked(jnp.arange(steps) > 0, chain.varying[0].values, chain.first[0].values)
-    logs = jnp.moveaxis(logs, -1, 0).reshape(batch, steps * states)
+    first, later = (jnp.moveaxis(own[0].values, -1, 0) for own in (chain.first, chain.varying))
+    logs = later.at[:, 0].set(first).reshape(batch, steps * states)
     lengths, dtype = chain.active.sum(0, dtype=jnp.int32), jnp.result_type(moves, logs)
     summation = _Matrix(states, steps, smooths, on_kernel)
     total, beliefs = sums(summation, moves.astype(dtype), lengths[:, None], logs.astype(dtype))

@@ -253,14 +253,12 @@ def _ranked_by_atoms(
 
 
 def _looked_up(table: Array, unseen: Array, states: Array) -> Array:
-    """A constant table at each step's state, or `unseen` at a gap, in a single flat gather."""
-    *sizes, count = table.shape[1:-1]
+    """A constant table at each step's state, or `unseen` at a gap, in one gather of rows."""
+    sizes = table.shape[1:-2]
     entries = jnp.concatenate([jnp.broadcast_to(unseen, (1, *sizes, 1)), table[..., 0]], -1)
     # Tied to the table, the indices are not hoisted out of a fit's loop as one large array.
     entries, states = lax.optimization_barrier((entries, states))
-    rows = (count + 1) * jnp.arange(math.prod(sizes)).reshape(*sizes, 1)
-    places = jnp.expand_dims(jnp.maximum(states + 1, 0), range(1, 1 + len(sizes)))
-    return take(entries.ravel(), rows + places)
+    return jnp.moveaxis(take(jnp.moveaxis(entries[0], -1, 0), jnp.maximum(states + 1, 0)), 1, -1)
 
 
 def _peak(
