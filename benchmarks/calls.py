@@ -142,22 +142,10 @@ def memory_rows() -> list[list[object]]:
     return found
 
 
-def small_things(path: pathlib.Path) -> list[list[object]]:
+def reading_over_loading(path: pathlib.Path) -> float:
     pgm.clear_caches()
     loading, model = once(lambda: pgm.load(path / "insurance.bif.gz"))
-    reading, _ = once(lambda: [model[v.name].probs for v in model.variables])
-
-    def process(*words: Any) -> float:
-        runs = (once(lambda: subprocess.check_output(words))[0] for _ in range(5))
-        return min(runs)
-
-    command = pathlib.Path(sys.executable).with_name("pgm-jax")
-    importing = process(sys.executable, "-c", "import jax")
-    return [
-        ["Reading `.probs` of every table of insurance, over loading it", reading / loading],
-        ["`pgm-jax query asia`, over `import jax`", process(command, "query", "asia") / importing],
-        ["`pgm-jax --help`, over `import jax`", process(command, "--help") / importing],
-    ]
+    return once(lambda: [model[v.name].probs for v in model.variables])[0] / loading
 
 
 def main() -> None:
@@ -173,6 +161,7 @@ def main() -> None:
     one_row = beside_compiled_knowledge(python, alarm, rows)
     firsts = [first_answer(path, name) for name in networks.ROWS]
     firsts.append(["**Geometric mean**", "", "", statistics.geometric_mean(r[3] for r in firsts)])
+    reading = figure(reading_over_loading(path))
     new = new_questions(alarm, np.asarray(rows))
     each_engine = ["`infer`, µs a row", "Gradient over `infer`", "Its first call, s"]
     header = ["Network", *each_engine, *(f"JAX path: {cell}" for cell in each_engine)]
@@ -219,9 +208,9 @@ All marginals of one row, without `jit`, from a plain BIF file, in a running pro
 
 {table(["Models so far", "Resident MB", "Memory maps"], memory)}
 
-## Tables and the command
+## Reading tables
 
-{table(["Measure", "Ratio"], small_things(path))}
+Reading `.probs` of all 27 tables of insurance takes {reading} times as long as loading it.
 """
     publish("calls", page)
 

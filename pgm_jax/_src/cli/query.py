@@ -107,7 +107,7 @@ def _uai_result(task: str, question: _Question) -> str:
     else:
         names = (name for name, *_ in values(model, model.encode(), model.variables))
         numbers, labels = {name: n for n, name in enumerate(names)}, _mode(question)["mode"]
-        states = {name: model.variable(name).states.index(label) for name, label in labels.items()}
+        states = {n: model.schema.of_states(n).states.index(label) for n, label in labels.items()}
         entries = [(numbers[n], s) if task == "MMAP" else (s,) for n, s in states.items()]
     return " ".join(map(str, [len(entries), *(number for entry in entries for number in entry)]))
 

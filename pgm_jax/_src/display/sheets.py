@@ -140,6 +140,7 @@ def _plan(plan: Plan) -> Sheet:
         ["width", str(plan.width)],
         ["operations a row", f"{plan.cost:,}"],
         ["working memory", in_bytes(plan.bytes)],
+        ["engine", plan.engine],
         ["order", _list(plan.order, 2 * _TEXT)],
     ]
     return Sheet(f"Plan that eliminates {counted(len(plan.order), 'variable')}", (), rows)

@@ -262,8 +262,9 @@ def _known(model: Model, names: Names | None) -> WantedNames:
 def clear_caches() -> None:
     """Free the memory of all plans, and of all the code that JAX has compiled.
 
-    Old plans are dropped by themselves once they take 1 GiB, but JAX keeps compiled code, and the
-    plans in it, for as long as the process runs. Answers do not change: they are planned again.
+    Old plans, and the verbs' own code, are dropped by themselves. But JAX keeps the code of your
+    jitted functions and of `fit`, with the plans in it, for as long as the process runs.
+    Answers do not change: they are planned again.
 
     >>> pgm.clear_caches()
     """

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from pgm_jax._src.learning.method import Oversight, all_finite
 from pgm_jax._src.learning.replay import Repeatable
 from pgm_jax._src.numerics.arrays import is_traced
-from pgm_jax._src.numerics.compilation import quick_jit
+from pgm_jax._src.numerics.compiling import quick_jit
 from pgm_jax._src.numerics.sharding import beside
 from pgm_jax._src.option_checks import checked_count as checked_count
 

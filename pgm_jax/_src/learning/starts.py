@@ -24,7 +24,7 @@ from pgm_jax._src.model.bayesian_network import Network
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.model.markov_network import MarkovNetwork
 from pgm_jax._src.model.packing import Layout
-from pgm_jax._src.numerics.compilation import quick_jit
+from pgm_jax._src.numerics.compiling import quick_jit
 from pgm_jax._src.numerics.sharding import automatically
 
 _ALIKE = 1e-6

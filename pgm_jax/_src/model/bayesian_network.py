@@ -35,7 +35,7 @@ from pgm_jax._src.model.plates import slices, unrolling
 from pgm_jax._src.model.plates.sites import Link, Site, unused
 from pgm_jax._src.model.plates.structure import PlatedStructure, template_inputs
 from pgm_jax._src.model.stacking import Member, stacked
-from pgm_jax._src.numerics.arrays import concrete
+from pgm_jax._src.numerics.arrays import concrete, to_jax
 from pgm_jax._src.numerics.leaves import built
 from pgm_jax._src.static import Mask
 
@@ -149,8 +149,8 @@ class BayesianNetwork(PackedTables, FactorModel):
     @property
     def cpds(self) -> tuple[CPD, ...]:
         """The distributions, in the order of `variables`."""
-        leaves = self._host_leaves()
-        return tuple(self._cpd(name, *leaves) for name in self.structure.parents)
+        leaves = self._host_leaves
+        return tuple(_cpd(self, name, *leaves) for name in self.structure.parents)
 
     @property
     def num_parameters(self) -> int:
@@ -163,7 +163,7 @@ class BayesianNetwork(PackedTables, FactorModel):
         )
 
     def __getitem__(self, variable: str | Variable) -> Any:
-        return self._cpd(self._child(variable), *self._host_leaves())
+        return _cpd(self, child_name(self, variable), *self._host_leaves)
 
     def replace(self, *cpds: CPD) -> "BayesianNetwork":
         """A network with these in place of the distributions of the same children.
@@ -178,7 +178,7 @@ class BayesianNetwork(PackedTables, FactorModel):
         >>> round(float(jax.grad(cancer)(0.5)), 4)
         0.09
         """
-        parts = {name: self._held(name) for name in self.structure.parents}
+        parts = {name: _held(self, name) for name in self.structure.parents}
         for cpd in cpds:
             part = _part(cpd)
             if self._distributed(cpd.child).whole.plate_axes:
@@ -226,7 +226,7 @@ class BayesianNetwork(PackedTables, FactorModel):
         tables = self.table_leaf.updated(~zeros.open_zeros(self.table_leaf), logs)
         names = list(map(str, self.structure.tables))
         if self.schema.plated:
-            layout = Layout(self.schema, [self._held(name) for name in names])
+            layout = Layout(self.schema, [_held(self, name) for name in names])
         structure = markov_network.MarkovStructure(self.schema, layout, names)
         return markov_network.assembled(structure, tables.joined())
 
@@ -235,14 +235,6 @@ class BayesianNetwork(PackedTables, FactorModel):
         if (found := self.schema[variable]).whole in self.inputs:
             raise UnknownNameError(f"{found.name!r} is an input, so has no distribution.")
         return found
-
-    def _child(self, variable: str | Variable) -> str:
-        if (name := name_of(variable)) in self.structure.parents:
-            return name
-        if (found := self._distributed(variable)).name in self.structure.parents:
-            return found.name
-        own = [child for child in self.structure.parents if whole_name(child) == found.whole.name]
-        raise UnknownNameError(f"{name!r} is not the child of one distribution. Use {listed(own)}.")
 
     @property
     def template(self) -> "BayesianNetwork":
@@ -259,7 +251,7 @@ class BayesianNetwork(PackedTables, FactorModel):
         self, sites: Sequence[Site], links: Sequence[Link], variables: Sequence[Variable]
     ) -> "BayesianNetwork":
         """A network of these distributions. Any of the variables that is no child is an input."""
-        held = {name: self._held(name) for name in self.structure.parents}
+        held = {name: _held(self, name) for name in self.structure.parents}
         olds, taken = list(held.values()), {part.tie for part in held.values()}
         ties = [part.tie or unused(str(name), taken) for name, part in held.items()]
         parts = [
@@ -281,41 +273,11 @@ class BayesianNetwork(PackedTables, FactorModel):
             BayesianNetwork, **_joined(parts, inputs, self.table_array, self.parameter_array)
         )
 
-    def _held(self, name: str) -> Any:
-        """A distribution as it stands, as a `PackedTable` or a `Member` to be packed again."""
-        structure = self.structure
-        if structure.schema.plated:
-            part = self.template._held(str(name))
-            return _rescoped(part, structure.scopes[name], part.tie)
-        if name in structure.tables:
-            return structure.layout.block(structure.tables[name])
-        number, position = structure.places[name]
-        group, parents = structure.groups[number], structure.parents[name]
-        packed = group.kind.template._packed
-        values = group.place(group.owners[position]) if packed else self.modules[group.start]
-        scope = tuple(self.schema[parent] for parent in parents)
-        return Member(self.schema[name], scope, group.ties[position], group.kind, values, False)
-
+    @property
     def _host_leaves(self) -> list[Any]:
         """The flat arrays, on the host unless they are traced, where a slice is not a copy."""
         leaves = self.table_array, self.parameter_array
         return [leaf if (known := concrete(leaf)) is None else known for leaf in leaves]
-
-    def _cpd(self, name: str, tables: Any, parameters: Any) -> CPD:
-        part = self._held(name)
-        if isinstance(part, Member):
-            packed = isinstance(part.values, slice)
-            cpd = part.kind.unpacked(parameters[..., part.values]) if packed else part.values
-            return jax.tree.map(jnp.asarray, cpd)._renamed(part.child, part.parents, part.tie)
-        scope, place, support, tie = part[:4]
-        return built(
-            Table,
-            child=scope[-1],
-            parents=scope[:-1],
-            leaf=table_at(tables, place, shape_of(scope)),
-            support=None if support is None else Mask(support),
-            _tie=tie,
-        )
 
     @property
     def is_hybrid(self) -> bool:
@@ -350,7 +312,7 @@ class BayesianNetwork(PackedTables, FactorModel):
         for entry in names:
             whole = entry in self.schema.by_name or "." not in entry
             name, _, part = (entry, "", None) if whole else entry.rpartition(".")
-            held = mask._held(self._child(name))
+            held = _held(mask, child_name(self, name))
             cpd = self[name] if isinstance(held, PackedTable) else held.kind.template
             chosen = jax.tree.leaves(cpd.mask_of(part))
             if isinstance(held, PackedTable):
@@ -433,3 +395,46 @@ def _joined(
 
 Network = BayesianNetwork | markov_network.MarkovNetwork
 """A model without time."""
+
+
+def child_name(network: BayesianNetwork, variable: str | Variable) -> str:
+    """The name under which the network holds the distribution of this variable."""
+    if (name := name_of(variable)) in network.structure.parents:
+        return name
+    if (found := network._distributed(variable)).name in network.structure.parents:
+        return found.name
+    own = [child for child in network.structure.parents if whole_name(child) == found.whole.name]
+    raise UnknownNameError(f"{name!r} is not the child of one distribution. Use {listed(own)}.")
+
+
+def _held(network: BayesianNetwork, name: str) -> Any:
+    """A distribution as it stands, as a `PackedTable` or a `Member` to be packed again."""
+    structure = network.structure
+    if structure.schema.plated:
+        part = _held(network.template, str(name))
+        return _rescoped(part, structure.scopes[name], part.tie)
+    if name in structure.tables:
+        return structure.layout.block(structure.tables[name])
+    number, position = structure.places[name]
+    group, parents = structure.groups[number], structure.parents[name]
+    packed = group.kind.template._packed
+    values = group.place(group.owners[position]) if packed else network.modules[group.start]
+    scope = tuple(network.schema[parent] for parent in parents)
+    return Member(network.schema[name], scope, group.ties[position], group.kind, values, False)
+
+
+def _cpd(network: BayesianNetwork, name: str, tables: Any, parameters: Any) -> CPD:
+    part = _held(network, name)
+    if isinstance(part, Member):
+        packed = isinstance(part.values, slice)
+        cpd = part.kind.unpacked(parameters[..., part.values]) if packed else part.values
+        return jax.tree.map(to_jax, cpd)._renamed(part.child, part.parents, part.tie)
+    scope, place, support, tie = part[:4]
+    return built(
+        Table,
+        child=scope[-1],
+        parents=scope[:-1],
+        leaf=table_at(tables, place, shape_of(scope)),
+        support=None if support is None else Mask(support),
+        _tie=tie,
+    )

@@ -53,6 +53,7 @@ def normalized_rows(leaf: LogLeaf, support: Numbers | None) -> Array:
     """The log-probabilities of a leaf whose last axis is the child."""
     logs = leaf_logs(leaf, support)
     xp, peak = library_of(logs), constant(logs.max(-1, keepdims=True))
-    # A row with an open zero was normalised when built, so its peak is no smaller than 1 / k.
-    slack = leaf_slack(leaf) * xp.exp(-xp.maximum(peak, -30))
+    # The slack is there for its tangent, of which NumPy has none. A row with an open zero was
+    # normalised when built, so its peak is no smaller than 1 / k.
+    slack = 0 if xp is np else leaf_slack(leaf) * xp.exp(-xp.maximum(peak, -30))
     return logs - peak - xp.log((xp.exp(logs - peak) + slack).sum(-1, keepdims=True))

@@ -87,7 +87,8 @@ class _Matrix(Summation):
 
     @property
     def has_symmetric_gradient(self) -> bool:
-        return self.smooths
+        # With more states, reversing the passes is quicker than a forward derivative of the counts.
+        return self.smooths and self.states <= 16
 
     def plan(self) -> np.ndarray:
         return np.array([self.states, self.steps], np.int32)

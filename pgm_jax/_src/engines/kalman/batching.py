@@ -39,8 +39,7 @@ def map_sequences(
             own = batch_last(rows)
             return run(eqx.combine(own, common), own[0].seen.shape[-1])
 
-        # With small matrices, it takes more sequences to outweigh the launch of an operation.
-        most = hardware().sequences * (8 if len(pattern.root) <= _SMALL_STATE else 1)
+        most = hardware().sequences[len(pattern.root) <= _SMALL_STATE]
         rows = jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), own)
         return map_batches(tile, rows, most, recompute=False)
 

@@ -8,7 +8,8 @@ namespace pgm {
 // A zero whose tangent is that of its value, and not of its logarithm. See lowering/lowered.py.
 constexpr double OPEN_ZERO = -0x1p51;
 
-// Every task takes the plan, the log entries, the rows of states and the rows' own log values. Then:
+// Every task takes the plan, the log entries, the rows of states and the rows' own log values.
+// Then:
 enum Task : int32_t {
   SUMS,      // -> totals, marginals
   TANGENTS,  // marginals, tangents of the entries and the row values -> those of SUMS' results
@@ -25,8 +26,10 @@ INLINE Number entry_of(const Doubles<N>& log, const Doubles<N>& peak, const Doub
   const Wide<N> slope = exp_of(if_equal(log, OPEN_ZERO, zero, log) - peak);
   const Wide<N> value{if_equal(log, OPEN_ZERO, zero, slope.mantissa),
                       if_equal(log, OPEN_ZERO, Doubles<N>::all(-INF), slope.exponent)};
-  if constexpr (Number::DUAL) return {as<Primal>(value), as<Primal>(slope * as<Wide<N>>(tangent))};
-  else return as<Primal>(value);
+  if constexpr (Number::DUAL)
+    return {as<Primal>(value), as<Primal>(slope * as<Wide<N>>(tangent))};
+  else
+    return as<Primal>(value);
 }
 
 // An optional array is left out by being empty: the marginals, a tangent or a gradient.
@@ -51,11 +54,13 @@ struct Arguments {
 
   void check_sizes(int64_t entry_count, int64_t columns, int64_t own, int64_t width) const {
     auto of_rows = [&](int64_t size, int64_t each) { return double(size) == double(rows) * each; };
-    require(entries.size == entry_count && of_rows(indices.size, columns) && of_rows(row_values.size, own) &&
+    require(entries.size == entry_count && of_rows(indices.size, columns) &&
+                of_rows(row_values.size, own) &&
                 (!marginals.size || of_rows(marginals.size, width)) &&
                 (!d_entries.size || d_entries.size == entry_count) &&
                 (!d_row_values.size || d_row_values.size == row_values.size) &&
-                (task == SUMS || d_marginals.size == marginals.size) && (task != DRAWS || of_rows(seeds.size, 2)),
+                (task == SUMS || d_marginals.size == marginals.size) &&
+                (task != DRAWS || of_rows(seeds.size, 2)),
             "an array does not fit the plan");
   }
 

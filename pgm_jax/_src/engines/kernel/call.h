@@ -12,8 +12,10 @@ struct Call : Arguments {
   Call(Task task, Span<Buffer> buffers) : Arguments(task, buffers), plan(words) {
     check_sizes(plan.entries, plan.columns, plan.row_values, plan.width);
     draws = indices.size ? states.size / indices.size : 0;
-    if (task == GRADIENT) reaches = (d_entries.size ? TO_ENTRIES : 0) | (d_row_values.size ? TO_ROW_VALUES : 0);
-    else if (marginals.size) reaches = TO_OUTPUT;
+    if (task == GRADIENT)
+      reaches = (d_entries.size ? TO_ENTRIES : 0) | (d_row_values.size ? TO_ROW_VALUES : 0);
+    else if (marginals.size)
+      reaches = TO_OUTPUT;
     find_peaks(), list_loops();
   }
 

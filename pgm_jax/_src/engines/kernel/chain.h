@@ -11,7 +11,8 @@ namespace pgm {
 
 struct ChainCall : Arguments {
   ChainCall(Task task, Span<Buffer> buffers) : Arguments(task, buffers) {
-    require(task <= GRADIENT && words.size == 2 && words.data[0] > 0 && words.data[1] > 0, "the plan is damaged");
+    require(task <= GRADIENT && words.size == 2 && words.data[0] > 0 && words.data[1] > 0,
+            "the plan is damaged");
     size = words.data[0], steps = words.data[1];
     check_sizes(size * size, 1, size * steps, size * steps);
   }
@@ -26,7 +27,8 @@ class Sequences final : public Stage {
   using Primal = typename Number::Primal;
   using Plain = Doubles<N>;
   // The steps after which a message is rescaled, and after which the counts move to doubles.
-  static constexpr int RESCALE_AFTER = std::is_same_v<Primal, Pack<float, N>> ? 2 : 8, COUNT_AFTER = 256;
+  static constexpr int RESCALE_AFTER = std::is_same_v<Primal, Pack<float, N>> ? 2 : 8,
+                       COUNT_AFTER = 256;
 
  public:
   Sequences(const ChainCall& call, Scratch& memory, std::vector<double>& gradient)
@@ -39,10 +41,13 @@ class Sequences final : public Stage {
     if (!matrix_fits_) return false;
     count_ = count, goes_back_ = call_.task == GRADIENT || call_.marginals.size;
     for (int lane = 0; lane < N; lane++) row_[lane] = first + std::min(lane, count - 1);
-    lengths_ = Plain::of([&](int lane) { return std::clamp<int64_t>(call_.indices.data[row_[lane]], 0, call_.steps); });
+    lengths_ = Plain::of([&](int lane) {
+      return std::clamp<int64_t>(call_.indices.data[row_[lane]], 0, call_.steps);
+    });
     shortest_ = call_.steps, longest_ = 1;
     for (int lane = 0; lane < N; lane++)
-      shortest_ = std::min<int64_t>(shortest_, lengths_[lane]), longest_ = std::max<int64_t>(longest_, lengths_[lane]);
+      shortest_ = std::min<int64_t>(shortest_, lengths_[lane]),
+      longest_ = std::max<int64_t>(longest_, lengths_[lane]);
     const int64_t held = longest_ * size_ + EXP_LANES, kept = size_ * (goes_back_ ? longest_ : 2);
     likelihoods_ = memory_.reserve<Primal>(held + kept * (1 + Number::DUAL));
     beliefs_ = reinterpret_cast<Number*>(likelihoods_ + held);
@@ -60,9 +65,10 @@ class Sequences final : public Stage {
   void prepare() {
     matrix_.resize(size_ * size_), transposed_.resize(size_ * size_), vectors_.resize(3 * size_);
     for (int64_t at = 0; at < size_ * size_; at++) {
-      const double tangent = call_.task == TANGENTS && call_.d_entries.size ? call_.d_entries[at] : 0;
-      matrix_[at] = transposed_[at % size_ * size_ + at / size_] =
-          entry_of<Scalar>(Doubles<1>::all(call_.entries[at]), Doubles<1>::zero(), Doubles<1>::all(tangent));
+      const double tangent =
+          call_.task == TANGENTS && call_.d_entries.size ? call_.d_entries[at] : 0;
+      matrix_[at] = transposed_[at % size_ * size_ + at / size_] = entry_of<Scalar>(
+          Doubles<1>::all(call_.entries[at]), Doubles<1>::zero(), Doubles<1>::all(tangent));
     }
   }
 
@@ -87,14 +93,17 @@ class Sequences final : public Stage {
         for (int lane = 0; lane < N; lane++) {
           const auto* own = values + (row_[lane] * call_.steps + first) * size_;
           const int64_t given = std::clamp<int64_t>((lengths_[lane] - first) * size_, 0, count);
-          for (int64_t i = 0; i < given; i++) logs[i].set_lane(lane, Logs::template WithLanes<1>::all(own[i]));
-          for (int64_t i = given; i < count; i++) logs[i].set_lane(lane, Logs::template WithLanes<1>::zero());
+          for (int64_t i = 0; i < given; i++)
+            logs[i].set_lane(lane, Logs::template WithLanes<1>::all(own[i]));
+          for (int64_t i = given; i < count; i++)
+            logs[i].set_lane(lane, Logs::template WithLanes<1>::zero());
         }
       });
       for (Logs* own = logs; own < logs + count; own += size_) {
         Logs peak = own[0];
         for (int64_t i = 1; i < size_; i++) peak = if_above(own[i], peak, own[i], peak);
-        peak = each([](auto x) { return x - x == 0 ? x : decltype(x){}; }, peak), total = total + as<Plain>(peak);
+        peak = each([](auto x) { return x - x == 0 ? x : decltype(x){}; }, peak),
+        total = total + as<Plain>(peak);
         for (int64_t i = 0; i < size_; i++) own[i] = own[i] - peak;
       }
       Primal* out = likelihoods_ + first * size_;
@@ -127,7 +136,8 @@ class Sequences final : public Stage {
 
   // `vector` times the columns of a matrix from `first` on, up to SOME at a time.
   template <int SOME = N == 1 && !Number::WIDE ? 8 : std::min(8, sums_in_registers<Number>())>
-  INLINE void multiply(const Number* vector, const Scalar* matrix, Number* out, int64_t first = 0) const {
+  INLINE void multiply(const Number* vector, const Scalar* matrix, Number* out,
+                       int64_t first = 0) const {
     const int64_t size = size_;
     if constexpr (std::is_same_v<Number, Doubles<1>> && SOME == 8) {
       // For one sequence the lanes are free to hold states.
@@ -138,14 +148,16 @@ class Sequences final : public Stage {
       Number sums[SOME];
       for (Number& sum : sums) sum = Number::zero();
       for (int64_t i = 0; i < size; i++)
-        for (int j = 0; j < SOME; j++) sums[j] = multiply_add(sums[j], vector[i], Number::spread(matrix[i * size + first + j]));
+        for (int j = 0; j < SOME; j++)
+          sums[j] = multiply_add(sums[j], vector[i], Number::spread(matrix[i * size + first + j]));
       for (int j = 0; j < SOME; j++) out[first + j] = settled(sums[j]);
     }
     if constexpr (SOME > 1) multiply<SOME / 2>(vector, matrix, out, first);
   }
 
   template <int SOME>
-  INLINE int64_t multiply_by_states(const Number* vector, const Scalar* matrix, Number* out, int64_t first) const {
+  INLINE int64_t multiply_by_states(const Number* vector, const Scalar* matrix, Number* out,
+                                    int64_t first) const {
     for (const int64_t size = size_; first + SOME <= size; first += SOME) {
       auto sums = Doubles<SOME>::zero();
       for (int64_t i = 0; i < size; i++) {
@@ -188,7 +200,8 @@ class Sequences final : public Stage {
     total_ = if_active(0, total_ + log_of(primal(root_)) + exponent * LN2);
   }
 
-  // Turns each filtered belief into the smoothed one, and counts the transitions if they are wanted.
+  // Turns each filtered belief into the smoothed one, and counts the transitions if they are
+  // wanted.
   NOINLINE void backward() {
     Number *later = vectors_.data(), *after = later + size_, *spare = after + size_;
     Number factor = constant<Number>(1);
@@ -221,27 +234,36 @@ class Sequences final : public Stage {
     const Plain weights = weights_of_rows();
     for (int64_t at = 0; at < size * size; at++) {
       const Plain found = result_of(pairs_[at] * Number::spread(matrix_[at]), weights);
-      for (int lane = 0; lane < count_; lane++) counts_[at] += total_[lane] == -INF ? 0 : found[lane];
+      for (int lane = 0; lane < count_; lane++)
+        counts_[at] += total_[lane] == -INF ? 0 : found[lane];
       pairs_[at] = Number::zero();
     }
   }
 
   // The task wants `weight * value + tangent` of each belief and count.
   Plain weights_of_rows() const {
-    return Plain::of([&](int lane) { return call_.task == GRADIENT ? call_.totals[row_[lane]] : call_.task == SUMS; });
+    return Plain::of([&](int lane) {
+      return call_.task == GRADIENT ? call_.totals[row_[lane]] : call_.task == SUMS;
+    });
   }
   static INLINE Plain result_of(const Number& x, const Plain& weights) {
-    if constexpr (Number::DUAL) return as<Plain>(x.value) * weights + as<Plain>(x.tangent);
-    else return as<Plain>(x) * weights;
+    if constexpr (Number::DUAL)
+      return as<Plain>(x.value) * weights + as<Plain>(x.tangent);
+    else
+      return as<Plain>(x) * weights;
   }
 
   NOINLINE void write() {
     Plain totals = total_;
     if constexpr (Number::DUAL)
-      totals = if_equal(total_, -INF, Plain::zero(), if_active(0, as<Plain>(root_.tangent * safe_inverse(root_.value))));
-    for (int lane = 0; call_.task != GRADIENT && lane < count_; lane++) call_.totals.set(row_[lane], totals[lane]);
+      totals = if_equal(total_, -INF, Plain::zero(),
+                        if_active(0, as<Plain>(root_.tangent * safe_inverse(root_.value))));
+    for (int lane = 0; call_.task != GRADIENT && lane < count_; lane++)
+      call_.totals.set(row_[lane], totals[lane]);
     for (size_t at = 0; at < counts_.size(); at++) gradient_[at] += counts_[at];
-    const Floats& array = call_.task == SUMS ? call_.marginals : call_.task == TANGENTS ? call_.d_marginals : call_.d_row_values;
+    const Floats& array = call_.task == SUMS       ? call_.marginals
+                          : call_.task == TANGENTS ? call_.d_marginals
+                                                   : call_.d_row_values;
     if (!array.size) return;
     constexpr int64_t TOGETHER = 128;
     const Plain weights = weights_of_rows();
@@ -258,7 +280,8 @@ class Sequences final : public Stage {
         }
       }
       for (int lane = 0; lane < count_; lane++)
-        std::fill(values + row_[lane] * each + int64_t(ends[lane]), values + (row_[lane] + 1) * each, 0);
+        std::fill(values + row_[lane] * each + int64_t(ends[lane]),
+                  values + (row_[lane] + 1) * each, 0);
     });
   }
 
@@ -281,14 +304,17 @@ class Sequences final : public Stage {
 
 class Chains final : public JobWithGradient {
  public:
-  Chains(Task task, Span<Buffer> buffers, int threads) : call_(task, buffers), packed_(call_.rows >= 4) {
-    share_out(call_.rows, call_.steps * (call_.size * call_.size + 200.0), packed_ ? 16 : 1, threads);
+  Chains(Task task, Span<Buffer> buffers, int threads)
+      : call_(task, buffers), packed_(call_.rows >= 4) {
+    share_out(call_.rows, call_.steps * (call_.size * call_.size + 200.0), packed_ ? 16 : 1,
+              threads);
     begin_gradient(call_);
   }
 
   void work(int worker) override {
     Scratch memory;
-    stages_for<Sequences>(packed_, call_.entries.single, call_.is_dual(), call_, memory, gradients_[worker])
+    stages_for<Sequences>(packed_, call_.entries.single, call_.is_dual(), call_, memory,
+                          gradients_[worker])
         .run(first_row(worker), first_row(worker + 1));
   }
 

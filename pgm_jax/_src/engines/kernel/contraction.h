@@ -55,8 +55,10 @@ class Tile final : public Stage, Passes<Number> {
       write_tangents();
     } else {
       for (int lane = 0; lane < count; lane++) call.totals.set(row[lane], total_[lane]);
-      if (call.task == SUMS) write_marginals();
-      else write_states();
+      if (call.task == SUMS)
+        write_marginals();
+      else
+        write_states();
     }
     return true;
   }
@@ -92,16 +94,19 @@ class Tile final : public Stage, Passes<Number> {
     array.typed([&](auto* values) {
       for (int lane = 0; lane < count_; lane++) {
         auto* own = values + row[lane] * width;
-        if (total_[lane] > -INF) for (int64_t i = 0; i < width; i++) own[i] = columns[i][lane];
-        else std::fill_n(own, width, failed);
+        if (total_[lane] > -INF)
+          for (int64_t i = 0; i < width; i++) own[i] = columns[i][lane];
+        else
+          std::fill_n(own, width, failed);
       }
     });
   }
 
   // A probability too small to hold is written as its logarithm. See numerics/wide_range.py.
   NOINLINE void write_marginals() {
-    const Plain zero = Plain::zero(), smallest = Plain::all(call.marginals.single ? 0x1p-75 * 0.6597539553864471
-                                                                                 : 0x1p-613 * 0.8705505632961241);
+    const Plain zero = Plain::zero(),
+                smallest = Plain::all(call.marginals.single ? 0x1p-75 * 0.6597539553864471
+                                                            : 0x1p-613 * 0.8705505632961241);
     bool any_small = Number::WIDE;
     if constexpr (!Number::WIDE) {
       const Primal one = Primal::all(1);
@@ -130,7 +135,8 @@ class Tile final : public Stage, Passes<Number> {
       call.totals.set(row[lane], total_[lane] == -INF ? 0 : d_total[lane]);
     write_rows(call.d_marginals, 0, [&](int64_t i) {
       const Number& x = marginals()[i];
-      return if_above(Plain::zero(), column_of(call.marginals, i), tangent_of_log(x), as<Plain>(x.tangent));
+      return if_above(Plain::zero(), column_of(call.marginals, i), tangent_of_log(x),
+                      as<Plain>(x.tangent));
     });
   }
 
@@ -145,7 +151,8 @@ class Tile final : public Stage, Passes<Number> {
         for (int lane = 0; lane < N; lane++) any_log |= held[lane] < 0;
         Number& indicator = slots[plan.node[leaf].value + entry];
         // The cotangent of a logarithm is divided by the probability.
-        const Primal change = any_log ? as<Primal>(as<Wide<N>>(cotangent) * exp_of(if_above(zero, held, zero - held, zero)))
+        const Primal change = any_log ? as<Primal>(as<Wide<N>>(cotangent) *
+                                                   exp_of(if_above(zero, held, zero - held, zero)))
                                       : as<Primal>(cotangent);
         indicator.tangent = indicator.tangent + indicator.value * change;
       }
@@ -170,7 +177,8 @@ class Tile final : public Stage, Passes<Number> {
         for (int lane = 0; lane < count_; lane++) gradient[place + shifts[lane]] += counted[lane];
       } else {
         for (int lane = 0; lane < count_; lane++)
-          call.d_row_values.set_bounded(place + shifts[lane], call.d_row_values[place + shifts[lane]] + counted[lane]);
+          call.d_row_values.set_bounded(place + shifts[lane],
+                                        call.d_row_values[place + shifts[lane]] + counted[lane]);
       }
     };
     auto is_wanted = [&](const Source& source) {
@@ -192,15 +200,19 @@ class Tile final : public Stage, Passes<Number> {
         Roomy slope = as<Roomy>(primal(adjoint)) * weight;
         if constexpr (Number::DUAL) slope = slope + as<Roomy>(adjoint.tangent);
         const bool is_shared = source.kind == SHARED;
-        const Primal value = is_shared ? Primal::spread(primal(shared[node.value + i])) : primal(slots[node.value + i]);
+        const Primal value = is_shared ? Primal::spread(primal(shared[node.value + i]))
+                                       : primal(slots[node.value + i]);
         Plain flows = as<Plain>(as<Roomy>(value) * slope);
-        const Plain logs = is_shared ? Plain::all(call.entries[source.offset + plan.listed(source.list, i)])
-                                     : this->read(call.entries, call.row_values, source, shifts, i);
+        const Plain logs =
+            is_shared ? Plain::all(call.entries[source.offset + plan.listed(source.list, i)])
+                      : this->read(call.entries, call.row_values, source, shifts, i);
         bool any_open = false;
         for (int lane = 0; lane < (is_shared ? 1 : N); lane++) any_open |= logs[lane] == OPEN_ZERO;
         if (any_open) {
-          const Plain peak = source.kind == OWN ? this->own_peaks[leaf] : Plain::all(call.peaks[source.table]);
-          flows = if_equal(logs, OPEN_ZERO, as<Plain>(as<Wide<N>>(slope) * exp_of(zero - peak)), flows);
+          const Plain peak =
+              source.kind == OWN ? this->own_peaks[leaf] : Plain::all(call.peaks[source.table]);
+          flows =
+              if_equal(logs, OPEN_ZERO, as<Plain>(as<Wide<N>>(slope) * exp_of(zero - peak)), flows);
         }
         add(source, shifts, i, flows);
       }
@@ -211,7 +223,8 @@ class Tile final : public Stage, Passes<Number> {
     using One = typename Roomy::template WithLanes<1>;
     for (int lane = 0; lane < count_; lane++) {
       auto value = [&](const Node& node, int32_t entry) __attribute__((always_inline)) {
-        return as<One>(node.kind == SHARED ? shared[node.value + entry] : slots[node.value + entry].lane(lane));
+        return as<One>(node.kind == SHARED ? shared[node.value + entry]
+                                           : slots[node.value + entry].lane(lane));
       };
       Random random{0};
       if (call.task == DRAWS) std::memcpy(&random.state, call.seeds.data + 2 * row[lane], 8);
@@ -236,12 +249,14 @@ class Contraction final : public JobWithGradient {
   Contraction(Task task, Span<Buffer> buffers, int threads) : call_(task, buffers) {
     const Plan& plan = call_.plan;
     const double passes = (call_.reaches ? 3 : 1) * (call_.is_dual() ? 3 : 1);
-    const double work = passes * plan.work + 16.0 * (plan.nodes * double(call_.draws) + plan.scalars);
+    const double work =
+        passes * plan.work + 16.0 * (plan.nodes * double(call_.draws) + plan.scalars);
     // Every kind of packed number has 64 bytes, and the widest for one row has 16.
     const double numbers = (call_.is_dual() ? 2.0 : 1.0) * (plan.slots + 3 * plan.width + 1);
     const double room = 1024.0 * plan.budget_kib / numbers;
     packed_ = call_.rows >= FILLS_A_TILE && room >= 64;
-    share_out(call_.rows, work, packed_ ? 16 : 1, std::min<double>(threads, room / (packed_ ? 64 : 16)));
+    share_out(call_.rows, work, packed_ ? 16 : 1,
+              std::min<double>(threads, room / (packed_ ? 64 : 16)));
     begin_gradient(call_);
   }
 
@@ -250,7 +265,8 @@ class Contraction final : public JobWithGradient {
     space.gradient = gradients_[worker].data();
     // Modes use doubles throughout, so that rounding breaks a tie alike in a batch of any size.
     const bool floats = call_.entries.single && !call_.plan.needs_double && call_.task != BEST;
-    stages_for<Tile>(packed_, floats, call_.is_dual(), call_, space).run(first_row(worker), first_row(worker + 1));
+    stages_for<Tile>(packed_, floats, call_.is_dual(), call_, space)
+        .run(first_row(worker), first_row(worker + 1));
   }
 
  private:

@@ -1,4 +1,5 @@
-// Reading an assignment off an upward pass: each node points to one of its terms, from the root down.
+// Reading an assignment off an upward pass: each node points to one of its terms, from the root
+// down.
 #pragma once
 
 #include "call.h"
@@ -61,8 +62,9 @@ class Decoder {
       if (node.kind == SPARSE) {
         const Terms terms(plan, node);
         const int32_t start = terms.starts[entry];
-        follow(terms.starts[entry + 1] - start, [&](int64_t t) { return terms.lefts[start + t]; },
-               [&](int64_t t) { return terms.rights[start + t]; });
+        follow(
+            terms.starts[entry + 1] - start, [&](int64_t t) { return terms.lefts[start + t]; },
+            [&](int64_t t) { return terms.rights[start + t]; });
       } else {
         int32_t left = 0, right = 0;
         for (const Axis& axis : plan.list<Axis>(node.list, node.size)) {
@@ -70,12 +72,14 @@ class Decoder {
           left += state * axis.strides[1], right += state * axis.strides[2];
         }
         const auto& summed = call.passes[number]->up->summed;
-        follow(summed.size(), [&](int64_t t) { return left + summed[t].a; },
-               [&](int64_t t) { return right + summed[t].b; });
+        follow(
+            summed.size(), [&](int64_t t) { return left + summed[t].a; },
+            [&](int64_t t) { return right + summed[t].b; });
       }
     }
     for (int leaf = 0; leaf < plan.leaves; leaf++)
-      if (plan.source[leaf].kind == INDICATOR && chosen_[leaf] >= 0) states[plan.source[leaf].offset] = chosen_[leaf];
+      if (plan.source[leaf].kind == INDICATOR && chosen_[leaf] >= 0)
+        states[plan.source[leaf].offset] = chosen_[leaf];
   }
 
  private:

@@ -53,7 +53,8 @@ struct Floats {
   bool single = false;
 
   Floats() = default;
-  Floats(const Buffer& buffer) : data(buffer.data), size(buffer.size), single(buffer.itemsize == 4) {
+  Floats(const Buffer& buffer)
+      : data(buffer.data), size(buffer.size), single(buffer.itemsize == 4) {
     require(single || buffer.itemsize == 8, "floats must have 32 or 64 bits");
   }
   // `f` of the typed pointer, so that a loop tests the precision once.
@@ -69,7 +70,8 @@ struct Floats {
   }
   // A derivative can overflow, and infinity times a tangent of 0 would be NaN.
   INLINE void set_bounded(int64_t at, double value) const {
-    const double most = single ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+    const double most =
+        single ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
     set(at, value > most ? most : value < -most ? -most : value);
   }
   // The elements `place(lane)`.
@@ -109,7 +111,8 @@ class Scratch {
 };
 
 // The processor records any result that was too small or too large for its type. While it has not,
-// every result is accurate relative to itself. The barriers keep arithmetic on its side of the test.
+// every result is accurate relative to itself. The barriers keep arithmetic on its side of the
+// test.
 constexpr int OUT_OF_RANGE = FE_UNDERFLOW | FE_OVERFLOW;
 
 inline bool stayed_in_range() {
@@ -157,17 +160,22 @@ class Stages {
   std::vector<std::unique_ptr<Stage>> stages_;
 };
 
-// The stages of `Tile` for many rows at once or for one at a time. Packed numbers all have 64 bytes.
+// The stages of `Tile` for many rows at once or for one at a time. Packed numbers all have 64
+// bytes.
 template <template <class> class Tile, class... Arguments>
 Stages stages_for(bool packed, bool from_floats, bool dual, Arguments&... arguments) {
   Stages stages;
   auto add = [&](auto number) {
-    if (dual) stages.add(new Tile<Dual<decltype(number)>>(arguments...));
-    else stages.add(new Tile<decltype(number)>(arguments...));
+    if (dual)
+      stages.add(new Tile<Dual<decltype(number)>>(arguments...));
+    else
+      stages.add(new Tile<decltype(number)>(arguments...));
   };
   if (packed && from_floats) add(Pack<float, 16>{});
-  if (packed) add(Doubles<8>{}), add(Wide<4>{});
-  else add(Doubles<1>{}), add(Wide<1>{});
+  if (packed)
+    add(Doubles<8>{}), add(Wide<4>{});
+  else
+    add(Doubles<1>{}), add(Wide<1>{});
   return stages;
 }
 

@@ -20,7 +20,8 @@ constexpr int32_t NORMALIZE = 7, OF_CHAIN = 8;
 
 std::unique_ptr<pgm::Job> job_for(int32_t task, pgm::Span<pgm::Buffer> buffers, int threads) {
   if (task == NORMALIZE) return std::make_unique<pgm::Normalizing>(buffers);
-  if (task >= OF_CHAIN) return std::make_unique<pgm::Chains>(pgm::Task(task - OF_CHAIN), buffers, threads);
+  if (task >= OF_CHAIN)
+    return std::make_unique<pgm::Chains>(pgm::Task(task - OF_CHAIN), buffers, threads);
   return std::make_unique<pgm::Contraction>(pgm::Task(task), buffers, threads);
 }
 
@@ -48,8 +49,8 @@ struct Running {
   std::string error;
 };
 
-ffi::Future run_for_xla(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
-                        int32_t task) {
+ffi::Future run_for_xla(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
+                        ffi::RemainingRets results, int32_t task) {
   std::vector<pgm::Buffer> buffers;
   buffers.reserve(arguments.size() + results.size());
   auto add = [&](const ffi::AnyBuffer& array) {
@@ -62,8 +63,8 @@ ffi::Future run_for_xla(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi:
   ffi::Future future(*promise);
   std::shared_ptr<Running> running;
   try {
-    running = std::make_shared<Running>(task, pgm::Span<pgm::Buffer>{buffers.data(), int64_t(buffers.size())},
-                                        pool.num_threads());
+    running = std::make_shared<Running>(
+        task, pgm::Span<pgm::Buffer>{buffers.data(), int64_t(buffers.size())}, pool.num_threads());
   } catch (const std::exception& failure) {
     promise->SetError(ffi::Error::InvalidArgument(failure.what()));
     return future;
@@ -71,10 +72,13 @@ ffi::Future run_for_xla(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi:
   // Nothing waits here: this may itself be one of the pool's threads.
   auto work = [running, promise](int worker) {
     if (!running->work(worker)) return;
-    if (running->error.empty()) promise->SetAvailable();
-    else promise->SetError(ffi::Error::Internal(running->error));
+    if (running->error.empty())
+      promise->SetAvailable();
+    else
+      promise->SetError(ffi::Error::Internal(running->error));
   };
-  for (int worker = 1; worker < running->job->workers; worker++) pool.Schedule([=] { work(worker); });
+  for (int worker = 1; worker < running->job->workers; worker++)
+    pool.Schedule([=] { work(worker); });
   work(0);
   return future;
 }
@@ -82,13 +86,19 @@ ffi::Future run_for_xla(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi:
 }  // namespace
 
 EXPORT XLA_FFI_Error* pgm_for_xla(XLA_FFI_CallFrame* frame) {
-  static auto* handler =
-      ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attr<int32_t>("task").To(run_for_xla).release();
+  static auto* handler = ffi::Ffi::Bind()
+                             .Ctx<ffi::ThreadPool>()
+                             .RemainingArgs()
+                             .RemainingRets()
+                             .Attr<int32_t>("task")
+                             .To(run_for_xla)
+                             .release();
   return handler->Call(frame);
 }
 
 // Returns null, or a message that lasts until this thread's next call.
-EXPORT const char* pgm_run(int32_t task, const pgm::Buffer* buffers, int32_t count, int32_t threads) {
+EXPORT const char* pgm_run(int32_t task, const pgm::Buffer* buffers, int32_t count,
+                           int32_t threads) {
   thread_local std::string error;
   try {
     Running running(task, {buffers, count}, threads);

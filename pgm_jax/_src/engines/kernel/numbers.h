@@ -92,18 +92,19 @@ using Doubles = Pack<double, N>;
 template <class F, class T, int N, class... Others>
 INLINE Pack<T, N> each(F f, const Pack<T, N>& first, const Others&... others) {
   Pack<T, N> result;
-  for (int i = 0; i < Pack<T, N>::PARTS; i++) result.parts[i] = f(first.parts[i], others.parts[i]...);
+  for (int i = 0; i < Pack<T, N>::PARTS; i++)
+    result.parts[i] = f(first.parts[i], others.parts[i]...);
   return result;
 }
 
-#define PGM_OPERATOR(op)                                                      \
-  template <class T, int N>                                                   \
-  INLINE Pack<T, N> operator op(const Pack<T, N>& a, const Pack<T, N>& b) {   \
-    return each([](auto x, auto y) { return x op y; }, a, b);                 \
-  }                                                                           \
-  template <int N>                                                            \
-  INLINE Doubles<N> operator op(const Doubles<N>& a, double b) {              \
-    return a op Doubles<N>::all(b);                                           \
+#define PGM_OPERATOR(op)                                                    \
+  template <class T, int N>                                                 \
+  INLINE Pack<T, N> operator op(const Pack<T, N>& a, const Pack<T, N>& b) { \
+    return each([](auto x, auto y) { return x op y; }, a, b);               \
+  }                                                                         \
+  template <int N>                                                          \
+  INLINE Doubles<N> operator op(const Doubles<N>& a, double b) {            \
+    return a op Doubles<N>::all(b);                                         \
   }
 PGM_OPERATOR(+)
 PGM_OPERATOR(-)
@@ -159,7 +160,8 @@ INLINE Doubles<N> two_to(const Doubles<N>& k) {
 // The whole part of log2 |x|, within the range of `two_to`.
 template <int N>
 INLINE Doubles<N> exponent_of(const Doubles<N>& x) {
-  const auto field = on_bits(x, [](auto bits) { return (bits >> 52 & 0x7ff) | 0x4338000000000000; });
+  const auto field =
+      on_bits(x, [](auto bits) { return (bits >> 52 & 0x7ff) | 0x4338000000000000; });
   return clamp(field - (ROUNDER + 1023), -1022, 1022);
 }
 
@@ -233,8 +235,10 @@ struct Dual {
 
 template <class Number>
 INLINE const typename Number::Primal& primal(const Number& x) {
-  if constexpr (Number::DUAL) return x.value;
-  else return x;
+  if constexpr (Number::DUAL)
+    return x.value;
+  else
+    return x;
 }
 
 // The same value as another kind of number. A conversion that underflows raises the flag.
@@ -277,7 +281,8 @@ template <class Number>
 INLINE Number multiply_add(const Number& sum, const Number& a, const Number& b) {
   if constexpr (Number::DUAL)
     return {sum.value + a.value * b.value, sum.tangent + a.value * b.tangent + a.tangent * b.value};
-  else return sum + a * b;
+  else
+    return sum + a * b;
 }
 
 // `1 / x`. Where `x` is zero it is that of one, so that no flag is raised.
@@ -316,8 +321,10 @@ INLINE Doubles<Number::LANES> rescale(Number* values, int64_t count, Number& fac
     return Plain::zero();
   } else {
     auto largest = Number::Primal::zero();
-    for (int64_t i = 0; i < count; i++) largest = if_above(primal(values[i]), largest, primal(values[i]), largest);
-    const Plain peak = as<Plain>(largest), exponent = if_equal(peak, 0, Plain::zero(), exponent_of(peak));
+    for (int64_t i = 0; i < count; i++)
+      largest = if_above(primal(values[i]), largest, primal(values[i]), largest);
+    const Plain peak = as<Plain>(largest),
+                exponent = if_equal(peak, 0, Plain::zero(), exponent_of(peak));
     scale(values, count, factor = as<Number>(two_to(exponent * -1.0)));
     return exponent;
   }
@@ -333,7 +340,8 @@ INLINE Wide<N> exp_of(const Doubles<N>& x) {
   const auto finite = if_equal(x, -INF, zero, x), bounded = clamp(finite, -1e308, 1e308);
   const auto k = bounded * (1 / LN2) + ROUNDER - ROUNDER;
   // ln 2 is taken in two parts, of which the first has a short product.
-  const auto rest = clamp(bounded - k * 6.93147180369123816490e-1 - k * 1.90821492927058770002e-10, -1, 1);
+  const auto rest =
+      clamp(bounded - k * 6.93147180369123816490e-1 - k * 1.90821492927058770002e-10, -1, 1);
   auto series = Doubles<N>::all(1 / 6227020800.0);
   for (double factorial : {479001600.0, 39916800.0, 3628800.0, 362880.0, 40320.0, 5040.0, 720.0,
                            120.0, 24.0, 6.0, 2.0, 1.0, 1.0})
@@ -348,14 +356,16 @@ INLINE Pack<float, N> exp_of(const Pack<float, N>& logs) {
   auto all = Floats::all;
   const Floats zero = all(0), least = all(-87), x = if_above(least, logs, least, logs);
   Floats rounded = x * all(1 / LN2) + all(0x1.8p23f + 127);
-  const Floats k = rounded - all(0x1.8p23f + 127), rest = x - k * all(0.693359375f) - k * all(-2.12194440e-4f);
+  const Floats k = rounded - all(0x1.8p23f + 127),
+               rest = x - k * all(0.693359375f) - k * all(-2.12194440e-4f);
   Floats series = all(1 / 5040.0);
   for (float factorial : {720, 120, 24, 6, 2, 1, 1}) series = series * rest + all(1 / factorial);
   Pack<uint32_t, N> bits;
   std::memcpy(bits.parts, rounded.parts, sizeof bits);
   bits = each([](auto own) { return own << 23; }, bits);
   std::memcpy(rounded.parts, bits.parts, sizeof bits);
-  return series * rounded * if_above(least, logs, if_above(logs, all(-INF), all(1e-30f), zero), all(1));
+  return series * rounded *
+         if_above(least, logs, if_above(logs, all(-INF), all(1e-30f), zero), all(1));
 }
 
 template <class Number>
@@ -363,7 +373,8 @@ INLINE Doubles<Number::LANES> log_of(const Number& number) {
   using Plain = Doubles<Number::LANES>;
   const auto x = settled(as<Wide<Number::LANES>>(number));
   // With the mantissa m near one, ln m is twice the inverse tanh of (m - 1) / (m + 1).
-  const auto halved = if_above(x.mantissa, Plain::all(1.4142135623730951), Plain::all(1), Plain::zero());
+  const auto halved =
+      if_above(x.mantissa, Plain::all(1.4142135623730951), Plain::all(1), Plain::zero());
   const auto m = x.mantissa - x.mantissa * halved * 0.5, z = (m - 1.0) / (m + 1.0), square = z * z;
   auto series = Plain::all(1 / 21.0);
   for (double odd : {19.0, 17.0, 15.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0})

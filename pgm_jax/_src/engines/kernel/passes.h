@@ -25,7 +25,9 @@ class Passes {
     double logs[B] = {}, peaks[B] = {}, tangents[B] = {};
     int32_t slots[B], held = 0;
     auto flush = [&] {
-      auto packed = [](const double* lanes) { return Doubles<B>::of([=](int i) { return lanes[i]; }); };
+      auto packed = [](const double* lanes) {
+        return Doubles<B>::of([=](int i) { return lanes[i]; });
+      };
       const Block block = entry_of<Block>(packed(logs), packed(peaks), packed(tangents));
       for (int i = 0; i < held; i++) shared[slots[i]] = block.lane(i);
       held = 0;
@@ -34,7 +36,8 @@ class Passes {
       const Table& table = plan.table[number];
       for (int32_t i = 0; i < table.count; i++) {
         const int64_t place = table.offset + plan.listed(table.list, i);
-        logs[held] = call.entries[place], peaks[held] = call.peaks[number], slots[held] = table.shared_slot + i;
+        logs[held] = call.entries[place], peaks[held] = call.peaks[number],
+        slots[held] = table.shared_slot + i;
         if (call.task == TANGENTS && call.d_entries.size) tangents[held] = call.d_entries[place];
         if (++held == B) flush();
       }
@@ -44,7 +47,8 @@ class Passes {
 
   // Reads the states of these rows. Spare lanes repeat the last row.
   void read_rows(int64_t first, int count) {
-    for (int lane = 0; lane < N; lane++) row[lane] = first + std::min(lane, count - 1), invalid[lane] = 0;
+    for (int lane = 0; lane < N; lane++)
+      row[lane] = first + std::min(lane, count - 1), invalid[lane] = 0;
     for (int lane = 0; lane < N; lane++) {
       const int32_t* given = call.indices.data + row[lane] * plan.columns;
       for (int64_t c = 0, columns = plan.columns; c < columns; c++) states[c * N + lane] = given[c];
@@ -66,17 +70,20 @@ class Passes {
   };
   INLINE Shifts shifts_of(const Source& source) const {
     Shifts shifts;
-    for (int lane = 0; lane < N; lane++) shifts.lanes[lane] = source.kind == OWN ? row[lane] * plan.row_values : 0;
+    for (int lane = 0; lane < N; lane++)
+      shifts.lanes[lane] = source.kind == OWN ? row[lane] * plan.row_values : 0;
     for (const Cut& cut : plan.list<Cut>(source.cuts, source.cut_count))
-      for (int lane = 0; lane < N; lane++) shifts.lanes[lane] += states[cut.column * int64_t(N) + lane] * cut.stride;
+      for (int lane = 0; lane < N; lane++)
+        shifts.lanes[lane] += states[cut.column * int64_t(N) + lane] * cut.stride;
     return shifts;
   }
   // Entry i of a source in each row, from the first array or, if the source is OWN, the second.
-  INLINE Plain read(const Floats& of_model, const Floats& of_rows, const Source& source, const Shifts& shifts,
-                    int64_t i) const {
+  INLINE Plain read(const Floats& of_model, const Floats& of_rows, const Source& source,
+                    const Shifts& shifts, int64_t i) const {
     const Floats& array = source.kind == OWN ? of_rows : of_model;
     const int64_t place = source.offset + plan.listed(source.list, i);
-    return array.size ? array.gather<N>([&](int lane) { return place + shifts[lane]; }) : Plain::zero();
+    return array.size ? array.gather<N>([&](int lane) { return place + shifts[lane]; })
+                      : Plain::zero();
   }
 
   NOINLINE void fill_leaves() {
@@ -90,13 +97,15 @@ class Passes {
       if (source.kind == INDICATOR) {
         const int32_t* seen = &states[source.offset * int64_t(N)];
         for (int32_t state = 0; state < count; state++)
-          values[state] = as<Number>(Flags::of([=](int lane) { return (seen[lane] == state) | (seen[lane] < 0); }));
+          values[state] = as<Number>(
+              Flags::of([=](int lane) { return (seen[lane] == state) | (seen[lane] < 0); }));
       } else if (source.kind == UNIT) {
         std::fill_n(values, count, one);
       } else if (source.kind == CUT) {
         const Shifts shifts = shifts_of(source);
         for (int32_t i = 0; i < count; i++) {
-          const Scalar* table = shared + plan.table[source.table].shared_slot + plan.listed(source.list, i);
+          const Scalar* table =
+              shared + plan.table[source.table].shared_slot + plan.listed(source.list, i);
           for (int lane = 0; lane < N; lane++) values[i].set_lane(lane, table[shifts[lane]]);
         }
       } else {
@@ -107,7 +116,8 @@ class Passes {
       const Shifts shifts = shifts_of(source);
       const Plain log = read(call.entries, call.row_values, source, shifts, 0);
       offset = offset + if_equal(log, OPEN_ZERO, Plain::all(-INF), log);
-      if (call.task == TANGENTS) d_offset = d_offset + read(call.d_entries, call.d_row_values, source, shifts, 0);
+      if (call.task == TANGENTS)
+        d_offset = d_offset + read(call.d_entries, call.d_row_values, source, shifts, 0);
     }
   }
 
@@ -115,9 +125,12 @@ class Passes {
     Plain exponent = Plain::zero();
     for (int number = plan.leaves; number < plan.nodes; number++) {
       const Node& node = plan.node[number];
-      if (node.kind == RESCALE) exponent = exponent + rescale(slots + node.value, node.count, slots[node.list]);
-      else if (plan.node[node.left].kind == SHARED) contract(number, shared);
-      else contract(number, slots);
+      if (node.kind == RESCALE)
+        exponent = exponent + rescale(slots + node.value, node.count, slots[node.list]);
+      else if (plan.node[node.left].kind == SHARED)
+        contract(number, shared);
+      else
+        contract(number, slots);
     }
     const Node& top = plan.node[plan.nodes - 1];
     root = top.count ? slots[top.value] : Number::zero();
@@ -131,9 +144,12 @@ class Passes {
     for (int number = plan.nodes - 1; number >= plan.leaves; number--) {
       const Node& node = plan.node[number];
       if (!(node.reaches & call.reaches)) continue;
-      if (node.kind == RESCALE) scale(slots + node.adjoint, node.count, slots[node.list]);
-      else if (plan.node[node.left].kind == SHARED) pass_down(number, shared);
-      else pass_down(number, slots);
+      if (node.kind == RESCALE)
+        scale(slots + node.adjoint, node.count, slots[node.list]);
+      else if (plan.node[node.left].kind == SHARED)
+        pass_down(number, shared);
+      else
+        pass_down(number, slots);
     }
   }
 
@@ -161,8 +177,10 @@ class Passes {
     }
     peak = if_equal(peak - peak, 0, peak, Plain::zero());
     for (int32_t i = 0; i < count; i++) {
-      if (call.task == TANGENTS) tangent = read(call.d_entries, call.d_row_values, source, shifts, i);
-      values[i] = entry_of<Number>(read(call.entries, call.row_values, source, shifts, i), peak, tangent);
+      if (call.task == TANGENTS)
+        tangent = read(call.d_entries, call.d_row_values, source, shifts, i);
+      values[i] =
+          entry_of<Number>(read(call.entries, call.row_values, source, shifts, i), peak, tangent);
     }
     offset = offset + peak;
     if (call.task == GRADIENT) own_peaks[leaf] = peak;
@@ -174,8 +192,10 @@ class Passes {
     const Left* left = memory + plan.node[node.left].value;
     Number *out = slots + node.value, *right = slots + plan.node[node.right].value;
     auto run = [&](auto maximize) __attribute__((always_inline)) {
-      if (node.kind == DENSE) dense<maximize()>(*call.passes[number]->up, out, left, right);
-      else sparse_up<maximize()>(Terms(plan, node), out, left, right);
+      if (node.kind == DENSE)
+        dense<maximize()>(*call.passes[number]->up, out, left, right);
+      else
+        sparse_up<maximize()>(Terms(plan, node), out, left, right);
     };
     if constexpr (!Number::DUAL)
       if (node.maximizes) return run(std::true_type{});
@@ -197,9 +217,12 @@ class Passes {
     if (goes_left) std::fill_n(to_left, l.count, Number::zero());
     if (goes_right) std::fill_n(to_right, r.count, Number::zero());
     const Terms terms(plan, node);
-    if (goes_left && goes_right) sparse_down<true, true>(terms, above, left, right, to_left, to_right);
-    else if (goes_left) sparse_down<true, false>(terms, above, right, right, to_left, to_right);
-    else if (goes_right) sparse_down<false, true>(terms, above, left, right, to_left, to_right);
+    if (goes_left && goes_right)
+      sparse_down<true, true>(terms, above, left, right, to_left, to_right);
+    else if (goes_left)
+      sparse_down<true, false>(terms, above, right, right, to_left, to_right);
+    else if (goes_right)
+      sparse_down<false, true>(terms, above, left, right, to_left, to_right);
   }
 
   Scratch shared_memory_;

@@ -44,7 +44,8 @@ struct Axis {
 };
 
 // Entry i of a leaf is `offset + list[i]`, plus a stride for the state of each cut column, in the
-// model's entries or, if the leaf is OWN, in the row's values. An INDICATOR's `offset` is its column.
+// model's entries or, if the leaf is OWN, in the row's values. An INDICATOR's `offset` is its
+// column.
 struct Source {
   int32_t kind, offset, list, cuts, cut_count, table;
 };
@@ -77,7 +78,9 @@ class Plan : public Header {
   Span<T> list(int64_t start, int64_t count) const {
     return {reinterpret_cast<const T*>(pool_.data + start), count};
   }
-  INLINE int64_t listed(int32_t start, int64_t i) const { return start == IN_ORDER ? i : pool_[start + i]; }
+  INLINE int64_t listed(int32_t start, int64_t i) const {
+    return start == IN_ORDER ? i : pool_[start + i];
+  }
 
   Span<Column> column;
   Span<Table> table;
@@ -135,7 +138,8 @@ class Plan : public Header {
     if (number < leaves) return check_leaf(n, source[number]);
     check(within(n.left, 1, number) && (number < nodes - 1 || n.count <= 1));
     const Node& left = node[n.left];
-    if (n.kind == RESCALE) return check(left.kind != SHARED && left.count == n.count && within(n.list, 1, slots));
+    if (n.kind == RESCALE)
+      return check(left.kind != SHARED && left.count == n.count && within(n.list, 1, slots));
     check(within(n.right, 1, number) && node[n.right].kind != SHARED && n.size >= 0 && n.list >= 0);
     const int64_t counts[3] = {n.count, left.count, node[n.right].count};
     if (n.kind == DENSE) return check_axes(n, counts);
@@ -164,7 +168,8 @@ class Plan : public Header {
     for (int part = 0; part < 3; part++) {
       int64_t span = 1, entries = 1;
       for (const Axis& axis : axes) {
-        span += int64_t(axis.size - 1) * axis.strides[part], entries *= axis.strides[part] ? axis.size : 1;
+        span += int64_t(axis.size - 1) * axis.strides[part],
+            entries *= axis.strides[part] ? axis.size : 1;
         check(axis.strides[part] >= 0 && span <= counts[part] && entries <= counts[part]);
       }
       check(span <= counts[part]);

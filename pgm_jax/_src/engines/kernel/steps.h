@@ -9,19 +9,25 @@ namespace pgm {
 
 template <class Number, class Operand>
 INLINE Number in_every_lane(const Operand& x) {
-  if constexpr (std::is_same_v<Number, Operand>) return x;
-  else return Number::spread(x);
+  if constexpr (std::is_same_v<Number, Operand>)
+    return x;
+  else
+    return Number::spread(x);
 }
 
 template <bool MAXIMIZE, class Number>
 INLINE Number reduce(const Number& so_far, const Number& a, const Number& b) {
-  if constexpr (MAXIMIZE) return larger(so_far, a * b);
-  else return multiply_add(so_far, a, b);
+  if constexpr (MAXIMIZE)
+    return larger(so_far, a * b);
+  else
+    return multiply_add(so_far, a, b);
 }
 
 struct Terms {
   Terms(const Plan& plan, const Node& node)
-      : count(node.count), starts(plan.list(node.list, 0).data), lefts(starts + count + 1),
+      : count(node.count),
+        starts(plan.list(node.list, 0).data),
+        lefts(starts + count + 1),
         rights(lefts + node.size) {}
 
   int32_t count;
@@ -33,7 +39,8 @@ INLINE void sparse_up(Terms terms, Number* out, const Left* left, const Number* 
   for (int32_t entry = 0; entry < terms.count; entry++) {
     Number sum = Number::zero();
     for (int32_t t = terms.starts[entry], end = terms.starts[entry + 1]; t < end; t++)
-      sum = reduce<MAXIMIZE>(sum, in_every_lane<Number>(left[terms.lefts[t]]), right[terms.rights[t]]);
+      sum = reduce<MAXIMIZE>(sum, in_every_lane<Number>(left[terms.lefts[t]]),
+                             right[terms.rights[t]]);
     out[entry] = settled(sum);
   }
 }
@@ -47,7 +54,8 @@ INLINE void sparse_down(Terms terms, const Number* adjoint, const Left* left, co
     for (int32_t t = terms.starts[entry], end = terms.starts[entry + 1]; t < end; t++) {
       const int32_t l = terms.lefts[t], r = terms.rights[t];
       if constexpr (TO_LEFT) to_left[l] = multiply_add(to_left[l], above, right[r]);
-      if constexpr (TO_RIGHT) to_right[r] = multiply_add(to_right[r], above, in_every_lane<Number>(left[l]));
+      if constexpr (TO_RIGHT)
+        to_right[r] = multiply_add(to_right[r], above, in_every_lane<Number>(left[l]));
     }
   }
 }
@@ -77,8 +85,8 @@ struct Loops {
 
 // ROWS by COLUMNS sums are kept in registers, so that each operand that is loaded serves several.
 template <bool MAXIMIZE, int ROWS, int COLUMNS, class Number, class A>
-INLINE void block(const Loops::Offsets* rows, const Loops::Offsets* columns, Span<Loops::Offsets> summed,
-                  bool add, Number* out, const A* a, const Number* b) {
+INLINE void block(const Loops::Offsets* rows, const Loops::Offsets* columns,
+                  Span<Loops::Offsets> summed, bool add, Number* out, const A* a, const Number* b) {
   Number sums[ROWS][COLUMNS];
   const A* of_row[ROWS];
   const Number* of_column[COLUMNS];
@@ -89,12 +97,15 @@ INLINE void block(const Loops::Offsets* rows, const Loops::Offsets* columns, Spa
   for (const Loops::Offsets& at : summed)
     for (int i = 0; i < ROWS; i++)
       for (int j = 0; j < COLUMNS; j++)
-        sums[i][j] = reduce<MAXIMIZE>(sums[i][j], in_every_lane<Number>(of_row[i][at.a]), of_column[j][at.b]);
+        sums[i][j] = reduce<MAXIMIZE>(sums[i][j], in_every_lane<Number>(of_row[i][at.a]),
+                                      of_column[j][at.b]);
   for (int i = 0; i < ROWS; i++)
     for (int j = 0; j < COLUMNS; j++) {
       Number& result = out[rows[i].out + columns[j].out];
-      if constexpr (MAXIMIZE) result = settled(add ? larger(result, sums[i][j]) : sums[i][j]);
-      else result = settled(add ? result + sums[i][j] : sums[i][j]);
+      if constexpr (MAXIMIZE)
+        result = settled(add ? larger(result, sums[i][j]) : sums[i][j]);
+      else
+        result = settled(add ? result + sums[i][j] : sums[i][j]);
     }
 }
 
@@ -125,7 +136,8 @@ NOINLINE void dense(const Loops& loops, Number* out, const A* a, const Number* b
   for (const Loops::Offsets& at : loops.batch)
     for (int64_t k = 0; k < depth; k += RUN) {
       const Span<Loops::Offsets> run{&loops.summed[k], std::min(RUN, depth - k)};
-      strips<MAXIMIZE, SUMS / COLUMNS, COLUMNS>(loops, 0, run, k > 0, out + at.out, a + at.a, b + at.b);
+      strips<MAXIMIZE, SUMS / COLUMNS, COLUMNS>(loops, 0, run, k > 0, out + at.out, a + at.a,
+                                                b + at.b);
     }
 }
 

@@ -193,7 +193,7 @@ class Sampler(Solver[Network]):
 
 def _started(solver: Sampler, model: Network, evidence: Evidence, key: PRNGKeyArray) -> RowSampler:
     rows, first, second = _flattened(evidence, key)
-    fixed = jax.tree.map(_constant, (solver, model, rows))
+    fixed: tuple[Sampler, Network, Evidence] = jax.tree.map(_constant, (solver, model, rows))
     return RowSampler(solver, model, rows, _found(*fixed, first), second)
 
 

@@ -128,7 +128,7 @@ _log_probs = numpy_or_compiled()(zeros.normalized_rows)
 
 
 @numpy_or_compiled()
-def _probs(leaf: LogLeaf, support: Array | None) -> Array:
+def _probs(leaf: LogLeaf, support: Any) -> Array:
     logs = zeros.normalized_rows(leaf, support)
     return library_of(logs).exp(logs) + zeros.leaf_slack(leaf)
 

@@ -12,7 +12,7 @@ from pgm_jax._src.data.indexed import with_index_leaf
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.data.variables import PREVIOUS, Names, Variable, name_of, scope_of
 from pgm_jax._src.model.base import Model
-from pgm_jax._src.model.bayesian_network import BayesianNetwork
+from pgm_jax._src.model.bayesian_network import BayesianNetwork, child_name
 from pgm_jax._src.model.cpd import CPD
 from pgm_jax._src.model.dynamic.encoding import encode_sequences
 from pgm_jax._src.model.dynamic.template import INITIAL, Template, current, moved, renamed
@@ -110,7 +110,7 @@ class DynamicNetwork(Model):
         first = {cpd.child.name: cpd for cpd in self.initial}
         later = {cpd.child.name: cpd for cpd in self.step}
         for cpd in _cpds(cpds, "replace"):
-            name = self.network._child(self.schema[cpd.child])
+            name = child_name(self.network, self.schema[cpd.child])
             starts = name in first and first[name].parents == cpd.parents != later[name].parents
             (first if starts else later)[name] = cpd
         initial = _cpds(initial, "initial")

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pgm_jax._src.numerics.compilation import quick_jit
+from pgm_jax._src.numerics.compiling import quick_jit
 
 
 @pytest.mark.parametrize("optimized", [True, False])
