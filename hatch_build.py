@@ -21,7 +21,7 @@ KERNEL = pathlib.Path(__file__).parent / "pgm_jax" / "_src" / "engines" / "kerne
 
 # Nothing like -ffast-math may be added: the kernel relies on infinities and on the underflow flag.
 FLAGS = "-std=c++17 -O3 -shared -fPIC -pthread -fvisibility=hidden -fno-strict-aliasing"
-FLAGS += " -ftrapping-math -Wno-psabi"
+FLAGS += " -ftrapping-math -ffp-contract=fast -Wno-psabi"
 
 BUILDS = {"_portable.so": []}
 if platform.machine() == "x86_64":

@@ -191,9 +191,9 @@ All marginals of one row, from a BIF file of binary variables. In the tree each 
 ## Distance to the machine's limits
 
 A large matrix product runs at {figure(matmul / 1e9)} billion multiply-adds a second here, and a
-large array is read and written at {figure(memory / 1e9)} GB/s. The kernel gathers
-the operands of each term, so it stays well below a matrix product. Small networks are bound by its loops and
-by reading and writing rows. A tile of barley takes 186 MB, so that network is bound by memory. Most
+large array is read and written at {figure(memory / 1e9)} GB/s. The kernel gathers the operands of
+each term, so it stays well below a matrix product. Small networks are bound by its loops, and by
+reading and writing rows. A tile of barley takes 186 MB, so that network is bound by memory. Most
 tiles of munin2 underflow in floats and run in doubles.
 
 {table(["Network", "Planned multiply-adds a row", "Billions a second"], rates)}

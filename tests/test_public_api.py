@@ -52,3 +52,22 @@ def test_every_name_is_listed_before_it_is_loaded():
     )
     with pytest.raises(AttributeError, match="module 'pgm_jax' has no attribute 'inferr'"):
         pgm.inferr  # noqa: B018
+
+
+def test_the_first_use_may_be_under_jit():
+    """Modules are imported when first used, so none may keep anything of the trace around it."""
+    code = """
+import jax, pgm_jax as pgm
+
+def total(logs):
+    for name in pgm.__all__:
+        getattr(pgm, name)
+    return pgm.log_partition(pgm.MarkovNetwork([pgm.Factor([pgm.Discrete("a", 2)], logs)]))
+
+with jax.checking_leaks():
+    print(jax.jit(total)(jax.numpy.zeros(2)))
+from pgm_jax._src.numerics.arrays import is_eager
+assert is_eager()
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.startswith("0.6931")

@@ -17,9 +17,6 @@ from jaxtyping import Array, ArrayLike, Bool
 _ALIGNMENT = 64
 _LARGE = 2**18
 
-with jax.ensure_compile_time_eval():
-    _EAGER = jax.extend.core.find_top_trace(())
-
 
 def concrete(value: Any) -> np.ndarray | None:
     """`value` as a NumPy array, or None if any part of it is traced or it is split over devices.
@@ -76,7 +73,7 @@ def is_traced(tree: Any) -> bool:
 
 def is_eager() -> bool:
     """Whether no transformation, such as `jit` or `grad`, encloses the caller."""
-    return jax.extend.core.find_top_trace(()) is _EAGER
+    return type(jax.extend.core.find_top_trace(())).__name__ == "EvalTrace"
 
 
 def to_jax(array: Any) -> Array:

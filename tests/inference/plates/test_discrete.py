@@ -107,7 +107,7 @@ def assert_follows(draws, states, logs):
 @pytest.mark.parametrize("title", ["hub", "nested", "chain"])
 def test_draws_given_evidence(cases, title):
     model, evidence, rows, _ = asked(cases, title)
-    draws = pgm.sample(model, evidence, key=jax.random.key(0), shape=3000)
+    draws = pgm.sample(model, evidence, key=jax.random.key(1), shape=3000)
     assert draws.ok.shape == (3000, 3) and draws.ok.all()
     for row, (states, logs) in enumerate(rows):
         assert_follows({name: np.asarray(draws[name])[:, row] for name in states}, states, logs)

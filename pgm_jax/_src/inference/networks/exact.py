@@ -81,7 +81,7 @@ class ExactSolver(FactorSolver):
         return super().obstacles(model, self._settled(model, evidence), state)
 
     def gains_from_padding(self, model: Network) -> bool:
-        return self.options.settled().engine == "jax" or not gaussian.is_tables_alone(model)
+        return self.options.settled().engine == "jax" or not gaussian.suits_numpy(model)
 
     def job(
         self, graph: FactorGraph, pattern: ObservationPattern, query: Query, batch: tuple[int, ...]

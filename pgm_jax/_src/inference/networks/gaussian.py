@@ -41,11 +41,14 @@ from pgm_jax._src.numerics.host import is_on_host
 _WORTH_COMPILING = 10**9
 """Past this many operations on Gaussian blocks, a plan that fits the data's gaps repays itself."""
 
+_MOST_IN_NUMPY = 2**21
+"""Entries of tables, each of which has a mark beside it."""
+
 
 def solve(options: Options, model: Network, evidence: Evidence, query: Query, key: Key) -> Solution:
     """Answer any query exactly."""
     problem = _pose(options, model, evidence, query)
-    if is_tables_alone(model) and is_on_host((model, evidence, key)):
+    if suits_numpy(model) and is_on_host((model, evidence, key)):
         graph, pattern, batch = problem.graph, problem.pattern, evidence.batch_shape
         if job := engine.plan_for_numpy(options, graph, pattern, query, batch):
             return factors.solve_in_numpy(job, problem, model, key)
@@ -72,9 +75,9 @@ def plan(options: Options, model: Network, evidence: Evidence, wanted: WantedNam
     )
 
 
-def is_tables_alone(model: Network) -> bool:
-    """Whether NumPy can lower it."""
-    if model.schema.plated:
+def suits_numpy(model: Network) -> bool:
+    """Whether it is tables alone, and small enough that NumPy's copies of them do not matter."""
+    if model.schema.plated or model.table_array.size > 2 * _MOST_IN_NUMPY:
         return False
     return not isinstance(model, BayesianNetwork) or not (model.structure.groups or model.inputs)
 
