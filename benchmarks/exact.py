@@ -180,7 +180,8 @@ run past {PLAIN_VARIABLES} variables, where it takes minutes to compile.
 
 {table(["Measure", "Ratio"], alarm)}
 
-Under `value_and_grad`, working memory includes each row's log-probability and its cotangent.
+Working memory is what XLA holds, which is a few numbers and flags for each row. The kernel's own is
+one tile for each thread, whatever the rows.
 
 ## Long chains and trees
 
