@@ -70,7 +70,7 @@ def plan_for_numpy(
         layout = _layout(schema, query)
         problem = _problem(graph, pattern, query, layout)
         if program := haste.quick_program(options, problem, schema, math.prod(batch)):
-            return _Contraction(layout, program, options, schema, query.task, ())
+            return _Contraction(layout, program, schema, query.task, ())
     job = plan(options, graph, pattern, query, batch)
     return job if isinstance(job, _Contraction) and job.program.on_kernel else None
 
@@ -112,7 +112,7 @@ def _plan(
     if layout is not None and layout.scopes and program.problem.needed.all():
         # All the marginals cost no more, and then one compiled program serves any `wanted`.
         layout = tables(schema, None, query.joint)
-    return _Contraction(layout, program, options, schema, task, query.shape)
+    return _Contraction(layout, program, schema, task, query.shape)
 
 
 def _layout(schema: Schema, query: Query) -> Tables | None:
@@ -141,7 +141,6 @@ def _problem(
 class _Contraction(Job):
     layout: Tables | None = eqx.field(static=True)
     program: Program = eqx.field(static=True)
-    options: Options = eqx.field(static=True)
     schema: Schema = eqx.field(static=True)
     task: Task = eqx.field(static=True)
     shape: tuple[int, ...] = eqx.field(static=True)
@@ -151,7 +150,7 @@ class _Contraction(Job):
             outputs = tuple(map(self.program.leaves.of_scope.__getitem__, self.layout.scopes))
             return _sums(self.program, outputs, lowered, indices)
         if self.task is Task.MODE:
-            return _mode(self.program, self.options, self.schema, lowered, indices)
+            return _mode(self.program, self.schema, lowered, indices)
         if self.task is Task.SAMPLE:
             assert key is not None
             return _draws(self.program, self.shape, lowered, indices, key)
@@ -188,10 +187,8 @@ def _only_total(total: Array, layout: Tables | None) -> Answer:
 
 def _flat(program: Program, lowered: Lowered, indices: Array) -> tuple[Array, Array, Array]:
     """The arguments of a task, with the batch as one axis of rows."""
-    batch, entries = (
-        indices.shape[:-1],
-        entries_of(lowered) if program.on_kernel else lowered.entries,
-    )
+    batch = indices.shape[:-1]
+    entries = entries_of(lowered) if program.on_kernel else lowered.entries
     xp = library_of(entries, indices, lowered.row_values)
     row_values = xp.broadcast_to(lowered.row_values, (*batch, lowered.graph.row_size))
     indices, row_values = (x.reshape(math.prod(batch), x.shape[-1]) for x in (indices, row_values))
@@ -206,9 +203,7 @@ def _sums(program: Program, outputs: tuple[int, ...], lowered: Lowered, indices:
     return Answer(total, total > -jnp.inf, values.reshape(*batch, values.shape[-1]))
 
 
-def _mode(
-    program: Program, options: Options, schema: Schema, lowered: Lowered, indices: Array
-) -> Answer:
+def _mode(program: Program, schema: Schema, lowered: Lowered, indices: Array) -> Answer:
     problem, chosen, best = program.problem, program.chosen, Best(Contraction(program))
     arrays = [constant(array) for array in _flat(program, lowered, indices)]
     score, states = (best if program.on_kernel else best.in_jax)(*arrays)
@@ -224,7 +219,7 @@ def _mode(
     @with_derivative.defjvp
     def _(primals: tuple[Array, Lowered, Array], tangents: tuple) -> tuple[Array, Array]:
         def rescore(lowered: Lowered) -> Array:
-            scorer = planning.checked_program(options, fixed, schema)
+            scorer = planning.checked_program(program.options, fixed, schema)
             return _sums(scorer, (), lowered, primals[2]).log_total
 
         tangent = jax.jvp(rescore, primals[1:2], tangents[1:2])[1]

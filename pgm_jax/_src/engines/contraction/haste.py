@@ -6,8 +6,6 @@ the full search would, so the two together never take much over twice the better
 
 import dataclasses
 
-import numpy as np
-
 from pgm_jax._src.cache import cached
 from pgm_jax._src.data.schema import Schema
 from pgm_jax._src.engines.contraction import planning
@@ -44,10 +42,10 @@ def quick_program(
     if (options.order, options.effort, options.cache) != ("search", 1, None):
         return None
     # One program for any keys saves planning again, while running it takes less time than that.
-    general = _account(options, _general(problem), schema)
+    general = _account(options, problem.for_any_keys().unpruned(), schema)
     if rows * general.program.cost <= _NODE * len(general.program.tree.scopes):
         return general.program if general.pays_for(rows) else None
-    specific = _account(options, _unpruned(problem), schema)
+    specific = _account(options, problem.unpruned(), schema)
     return specific.program if specific.pays_for(rows) else None
 
 
@@ -56,13 +54,3 @@ def _account(options: Options, problem: ContractionProblem, schema: Schema) -> _
     program = planning.unchecked_program(options._replace(order="weighted"), problem, schema)
     search = _MOVE * min(MOVES, MOVES_A_TERM * program.cost // 3)
     return _Account(program, search + _NODE * len(program.tree.scopes))
-
-
-def _general(problem: ContractionProblem) -> ContractionProblem:
-    every = np.ones_like(problem.sliced)
-    return ContractionProblem(problem.graph, ~every, every, problem.joints, prunes=False)
-
-
-def _unpruned(problem: ContractionProblem) -> ContractionProblem:
-    keys = problem.sliced, problem.needed, problem.joints
-    return ContractionProblem(problem.graph, *keys, prunes=False)

@@ -5,7 +5,6 @@ model's entries as `Lowered.entries` has them, and then rows of indices and of t
 """
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +27,7 @@ def sums(program: Program, outputs: tuple[int, ...], *arrays: Array) -> tuple[Ar
     if not outputs:
         total, _ = _rows(program, arrays, lambda tile, _: (of_tile.log_total(program, tile), ()))
         return total, total[:, None][:, :0]
-    sizes = [math.prod(program.sparsity.shapes[leaf]) for leaf in outputs]
+    sizes = [program.entries_of((leaf,)) for leaf in outputs]
     table = np.repeat(np.arange(len(sizes)), sizes)
 
     def marginals(inputs: Inputs, _: Array) -> tuple[Array, Array]:

@@ -42,8 +42,7 @@ def program_to_run(
     options: Options, problem: ContractionProblem, schema: Schema, *, few_rows: bool
 ) -> Program:
     """The program for `problem`, or one that serves any keys if that is just as quick."""
-    every = np.ones_like(problem.sliced)
-    general = ContractionProblem(problem.graph, ~every, every, problem.joints, problem.maximized)
+    general = problem.for_any_keys()
     # Maximising over a few variables can be far wider than the estimate, which is for a sum.
     comparable = problem.maximized is None or problem.maximized.all()
     if few_rows and general != problem and comparable and _is_cheap(problem.graph):

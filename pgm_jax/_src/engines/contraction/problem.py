@@ -45,6 +45,16 @@ class ContractionProblem(Static):
         self.prunes = prunes
         super().__init__(graph, sliced, needed, joints, maximized, looped, prunes)
 
+    def for_any_keys(self) -> "ContractionProblem":
+        """The problem that slices and drops nothing, and so serves any evidence."""
+        every = np.ones_like(self.sliced)
+        return ContractionProblem(self.graph, ~every, every, self.joints, self.maximized)
+
+    def unpruned(self) -> "ContractionProblem":
+        """This problem, with no search for structural zeros."""
+        keys = self.sliced, self.needed, self.joints, self.maximized, self.looped
+        return ContractionProblem(self.graph, *keys, prunes=False)
+
     def looping(self, variables: list[int]) -> "ContractionProblem":
         """This problem with more looped variables."""
         sliced, looped = self.sliced.copy(), (*self.looped, *variables)
